@@ -1,0 +1,68 @@
+"""Checks on arguments. Shapes and types always raise; values raise only outside a transformation."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxmetrics._execution import in_transformation
+
+
+def namespace(*arrays: Any) -> Any:
+    """NumPy for data on the host, where an operation needs no compilation, and otherwise `jax.numpy`."""
+    return jnp if in_transformation() or any(isinstance(array, jax.Array) for array in arrays) else np
+
+
+def real_array(name: str, value: Any) -> Any:
+    """`value` as a NumPy or JAX array of real numbers. Masked entries become NaN."""
+    if isinstance(value, list | tuple) and any(isinstance(item, jax.core.Tracer) for item in jax.tree.leaves(value)):
+        value = jnp.asarray(value)
+    if isinstance(value, np.ma.MaskedArray):
+        value = value.astype(float).filled(np.nan)
+    try:
+        array = value if isinstance(value, jax.Array) else np.asarray(value)
+        if array.dtype == object and value is not None:
+            array = array.astype(float)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must be a dense array of real numbers; got {type(value).__name__}: {error}") from None
+    if not any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool_)):
+        raise TypeError(f"{name} must hold real numbers; got {'None' if value is None else f'dtype {array.dtype}'}")
+    return array
+
+
+def shaped(name: str, value: Any, *shapes: tuple[int | str, ...], because: str = "") -> Any:
+    """`value` as a real array with one of `shapes`, in which a letter stands for any positive length."""
+    array = real_array(name, value)
+
+    def matches(shape: tuple[int | str, ...]) -> bool:
+        return len(shape) == array.ndim and all(
+            got > 0 if isinstance(want, str) else got == want for got, want in zip(array.shape, shape, strict=True)
+        )
+
+    if not any(map(matches, shapes)):
+        expected = " or ".join(str(shape).replace("'", "") for shape in shapes)
+        empty = ", which is empty" if array.size == 0 else ""
+        raise ValueError(f"{name} must have shape {expected}{because}; got {array.shape}{empty}")
+    return array
+
+
+def reject(bad: Any, message: Callable[[], str]) -> Any:
+    """Raise if any entry of `bad` is true. Inside a transformation, return it for the status instead."""
+    if not in_transformation() and bad.any():
+        raise ValueError(message())
+    return bad
+
+
+def checked(name: str, values: Any, dtype: Any, valid: Callable[[Any], Any], expected: str) -> tuple[Any, Any]:
+    """`values` in `dtype`, with a harmless stand-in for each invalid entry, and the mask of those entries."""
+    xp = namespace(values)
+    values = xp.asarray(values, dtype)
+    bad = ~valid(values)
+    reject(bad, lambda: f"{name} must be {expected}; got {values[bad][0]}")
+    return xp.where(bad, 0.5, values), bad
+
+
+def nonnegative(name: str, values: Any, dtype: Any) -> tuple[Any, Any]:
+    return checked(name, values, dtype, lambda v: (v >= 0) & (v < np.inf), "finite and zero or more")

@@ -1,0 +1,16 @@
+"""Where code runs: inside a caller's transformation or on its own, and on which kind of device."""
+
+import jax
+from jax.extend.core import get_opaque_trace_state
+
+with jax.core.eval_context():
+    _NO_TRANSFORMATION = get_opaque_trace_state()
+
+
+def in_transformation() -> bool:
+    """Whether the caller is inside `jit`, `vmap`, `grad` or the like, even with concrete arguments."""
+    return get_opaque_trace_state() != _NO_TRANSFORMATION
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"

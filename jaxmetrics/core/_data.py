@@ -1,0 +1,180 @@
+"""Regressors, outcome and weights: checked, cleaned by one row mask, and mapped over their batch."""
+
+import dataclasses
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxmetrics._arguments import namespace, reject, shaped
+from jaxmetrics._execution import in_transformation
+from jaxmetrics._precision import working_dtype
+from jaxmetrics.core.solution import Solution, invalidate
+from jaxmetrics.solvers.batching import batch_map, chunk_size
+from jaxmetrics.solvers.status import Status
+
+_ALIGNMENT = 64
+
+
+class ConvergenceWarning(RuntimeWarning):
+    """Some fits of a call did not converge."""
+
+
+class Data(NamedTuple):
+    """Finite data. `y` and `weights` are `(n,)` or `(B, n)`."""
+
+    x: Any
+    y: Any
+    weights: Any
+    invalid: Any
+    """Per fit, whether the data was bad. That raises outside a transformation."""
+    dtype: np.dtype
+
+    @property
+    def batched(self) -> bool:
+        return self.y.ndim == 2 or self.weights.ndim == 2
+
+
+def _surely_finite(values: Any) -> bool:
+    with np.errstate(all="ignore"):
+        return not in_transformation() and (values.dtype.kind in "biu" or math.isfinite(values.sum()))
+
+
+def _used_rows(name: str, bad_rows: Any, weights: Any) -> Any:
+    bad = bad_rows & (weights != 0)
+
+    def message() -> str:
+        *fit, row = np.argwhere(bad)[0]
+        place = f"row {row}" + (f" of fit {fit[0]}" if fit else "")
+        return f"{name} must be finite where the weight is not zero; {bad.sum()} row(s) hold NaN or inf, first {place}"
+
+    return reject(bad, message).any(-1)
+
+
+def _screen_weights(weights: Any) -> tuple[Any, Any]:
+    xp = namespace(weights)
+    low, high = weights.min(-1), weights.max(-1)
+    invalid = (
+        reject(low < 0, lambda: f"weights must be zero or more; got {low.min()}")
+        | reject(~xp.isfinite(high), lambda: "weights must be finite; got NaN or inf")
+        | reject(high == 0, lambda: f"weights must not all be zero; none of {weights.shape[-1]} rows is left")
+    )
+    return (jnp.where(invalid[..., None], 1, weights) if in_transformation() else weights), invalid
+
+
+def screen(name: str, x: Any, y: Any, weights: Any, dtype: np.dtype) -> Data:
+    """Check the values, and replace those that are not finite: masking alone would leave NaN gradients.
+
+    The leaves of the pytree `x` that have a row per observation are checked along with `y`.
+    """
+    n = y.shape[-1]
+    if weights is None:
+        weights = np.ones(n, dtype)
+    batch = y.shape[0] if y.ndim == 2 else "B"
+    weights, invalid = _screen_weights(shaped("weights", weights, (n,), (batch, n), because=", to match y"))
+    xp = namespace(y, weights, *jax.tree.leaves(x))
+    faults = [invalid]
+
+    def clean(leaf: Any) -> Any:
+        if leaf.shape[:1] != (n,) or _surely_finite(leaf):
+            return leaf
+        finite = xp.isfinite(leaf)
+        good_rows = finite.reshape(n, -1).all(1)
+        faults.append(_used_rows(name, ~good_rows, weights))
+        # A real row stands in, since a nonlinear mean may not be defined at zero.
+        return xp.where(finite, leaf, xp.nan_to_num(leaf[xp.argmax(good_rows)])[None])
+
+    with jax.numpy_rank_promotion("allow"):
+        x = jax.tree.map(clean, x)
+        if not _surely_finite(y):
+            faults.append(_used_rows("y", ~xp.isfinite(y), weights))
+            y = xp.where(xp.isfinite(y), y, 0)
+        invalid = sum(faults) > 0
+    return Data(x, y, weights, invalid, dtype)
+
+
+def _padded_length(n: int) -> int:
+    """Nearby sample sizes share one length, and so one compilation. Large samples grow by 1/32 at most."""
+    steps_per_doubling = 1 if n <= 2**10 else 4 if n <= 2**13 else 8 if n <= 2**17 else 32
+    step = max(2 ** ((n - 1).bit_length() - 1) // steps_per_doubling, 64) if n > 1 else 64
+    return step * -(-n // step)
+
+
+def _to_device(array: Any, dtype: np.dtype, rows: int) -> jax.Array:
+    """Cast, pad with zero rows and align in one copy. JAX takes an aligned buffer without copying again."""
+    if namespace(array) is jnp:
+        return jnp.asarray(array, dtype)
+    shape = (rows, *array.shape[1:])
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    offset = -memory.ctypes.data % _ALIGNMENT
+    staged = memory[offset : offset + size].view(dtype).reshape(shape)
+    staged[: len(array)], staged[len(array) :] = array, 0
+    return jax.device_put(staged)
+
+
+def linear_data(X: Any, y: Any, weights: Any, *, needs_more_rows: bool) -> Data:
+    """The data of a linear model, with `X` on the device."""
+    X = shaped("X", X, ("n", "p"))
+    n, p = X.shape
+    y = shaped("y", y, (n,), ("B", n), because=", an entry per row of X")
+    if needs_more_rows and n < p:
+        raise ValueError(f"X must have at least as many rows as columns; got {n} rows and {p} columns")
+    data = screen("X", X, y, weights, working_dtype(X, y))
+    if data.batched or namespace(data.x, data.y, data.weights) is jnp:
+        return data._replace(x=_to_device(data.x, data.dtype, n))
+    X, y, weights = (_to_device(array, data.dtype, _padded_length(n)) for array in data[:3])
+    return data._replace(x=X, y=y, weights=weights)
+
+
+@dataclasses.dataclass(frozen=True)
+class Estimator:
+    """An estimator in two steps, so that a batch of outcomes shares the work on the design.
+
+    Attributes:
+        prepare: `(x, weights, options) -> design`.
+        fit: `(design, x, y, weights, options) -> Solution`.
+    """
+
+    prepare: Callable[[Any, Any, Any], Any]
+    fit: Callable[[Any, Any, Any, Any, Any], Solution]
+
+    def __call__(self, item: dict[str, Any], shared: dict[str, Any], x: Any, options: Any) -> Solution:
+        given = shared | item
+        like = given["like"]
+        y, weights = (namespace(given[key]).asarray(given[key], like.dtype) for key in ("y", "weights"))
+        design = given["design"] if "design" in given else self.prepare(x, weights, options)
+        return self.fit(design, x, y, weights, options)
+
+
+def fit_batch(estimator: Estimator, data: Data, options: Any, *, chunk: int | None = None) -> Solution:
+    """Fit each outcome and set of weights. By default a CPU takes one at a time, and a GPU many."""
+    vectors = {"y": data.y, "weights": data.weights}
+    batch = {key: vector for key, vector in vectors.items() if vector.ndim == 2}
+    shared = {key: vector.astype(data.dtype) for key, vector in vectors.items() if vector.ndim == 1}
+    shared["like"] = np.zeros((), data.dtype)
+    if "weights" in shared:
+        shared["design"] = estimator.prepare(data.x, shared["weights"], options)
+    if not batch:
+        return estimator({}, shared, data.x, options)
+    chunk = chunk or chunk_size(data.x.size, on_cpu_at_most=1)
+    return batch_map(estimator, batch, shared, data.x, options, chunk=chunk)
+
+
+def conclude(solution: Solution, data: Data, invalid_options: Any = False) -> Solution:
+    """Inside a transformation, mark the fits that had bad input. Outside, warn once about failed fits."""
+    if in_transformation():
+        status = solution.status
+        invalid_data = jnp.expand_dims(data.invalid, range(jnp.ndim(data.invalid), status.ndim))
+        invalid = jnp.broadcast_to(invalid_data, status.shape) | jnp.broadcast_to(invalid_options, status.shape)
+        return invalidate(solution, invalid, Status.INVALID_INPUT)
+    codes = np.asarray(solution.status).ravel()
+    if codes.any():
+        counts = ", ".join(f"{np.sum(codes == code)} {code.name}" for code in Status if code and code in codes)
+        message = f"{np.count_nonzero(codes)} of {codes.size} fits did not converge ({counts}); see `status`"
+        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    return solution

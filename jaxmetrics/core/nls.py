@@ -1,0 +1,196 @@
+"""Nonlinear least squares."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.flatten_util import ravel_pytree
+from jax.typing import ArrayLike
+
+from jaxmetrics._arguments import checked, namespace, real_array, reject, shaped
+from jaxmetrics._precision import full_precision, working_dtype
+from jaxmetrics.core._data import Data, Estimator, conclude, fit_batch, screen
+from jaxmetrics.core._mean import Program, trace_mean
+from jaxmetrics.core.solution import Solution, invalidate, status_of
+from jaxmetrics.losses import sum_of_squares
+from jaxmetrics.solvers import gauss_newton
+from jaxmetrics.solvers.batching import chunk_size
+from jaxmetrics.solvers.implicit import found, implicit_root
+from jaxmetrics.solvers.status import Status
+
+
+class _Model(NamedTuple):
+    program: Program
+    constants: list[Any]
+    start: Any
+    bounds: tuple[Any, Any] | None
+    max_iterations: Any
+
+
+def _no_design(x: Any, weights: Array, model: _Model) -> None:
+    return None
+
+
+def _solve_scaled(hessian: Array, rhs: Array) -> Array:
+    """Solve whatever the parameters' units, and finitely even if one of them has no effect."""
+    size = jnp.sqrt(jnp.abs(jnp.diagonal(hessian)))
+    size = jnp.where(size > 0, size, 1)
+    ridge = jnp.finfo(rhs.dtype).eps * jnp.eye(len(rhs), dtype=rhs.dtype)
+    return jnp.linalg.solve(hessian / jnp.outer(size, size) + ridge, rhs / size) / size
+
+
+@jax.jit
+def _fit(_: None, x: Any, y: Array, weights: Array, model: _Model) -> Solution:
+    start, unravel = ravel_pytree(model.start)
+    bounds = model.bounds and (ravel_pytree(model.bounds[0])[0], ravel_pytree(model.bounds[1])[0])
+
+    def residuals(theta: Array, constants: list[Any], x: Any, y: Array, weights: Array) -> Array:
+        resid = y - model.program(constants, unravel(theta), x).astype(y.dtype)
+        return jnp.where((weights == 0) & ~jnp.isfinite(resid), 0, resid)
+
+    data = (model.constants, x, y, weights)
+    fixed, fixed_start, fixed_bounds = lax.stop_gradient((data, start, bounds))
+    root_weights = jnp.sqrt(fixed[3])
+    minimum = found(
+        gauss_newton.minimize(
+            lambda theta: root_weights * residuals(theta, *fixed),
+            fixed_start,
+            fixed_bounds,
+            sum_of_squares(*fixed[2:]),
+            model.max_iterations,
+        )
+    )
+
+    # Selecting keeps the NaN derivatives of a failed fit out of inputs that its batch shares.
+    data = jax.tree.map(lambda live, dead: jnp.where(minimum.finite, live, dead), data, fixed)
+
+    def loss(theta: Array) -> Array:
+        return sum_of_squares(residuals(theta, *data), data[3])
+
+    def stationarity(theta: Array) -> Array:
+        if bounds is None:
+            return jax.grad(loss)(theta)
+        bound = jnp.where(minimum.theta <= bounds[0], *bounds)
+        pinned = jnp.where(minimum.at_bound, bound, theta)
+        return jnp.where(minimum.at_bound, theta - pinned, jax.grad(loss)(pinned))
+
+    hessian = lax.stop_gradient(jax.jacfwd(stationarity)(minimum.theta))
+    theta = implicit_root(stationarity, minimum.theta, lambda rhs: _solve_scaled(hessian, rhs))
+
+    optimal = minimum.optimality <= gauss_newton.tolerance(y.dtype)
+    status = status_of(optimal, minimum.iterations >= model.max_iterations)
+    status = jnp.where(optimal & minimum.singular.any(), int(Status.NOT_IDENTIFIED), status)
+    dropped = jax.tree.map(lambda leaf: leaf > 0, unravel(minimum.singular.astype(y.dtype)))
+    solution = Solution(unravel(theta), None, loss(theta), minimum.optimality, minimum.iterations, status, dropped)
+    return invalidate(solution, ~minimum.finite, Status.INVALID_START)
+
+
+def _is_number_list(node: Any) -> bool:
+    return isinstance(node, list) and bool(node) and all(np.isscalar(item) for item in node)
+
+
+def _start(start: Any, dtype: np.dtype) -> tuple[Any, Any]:
+    leaves, structure = jax.tree.flatten(start)
+    arrays = [real_array("start", leaf) for leaf in leaves]
+    if not sum(array.size for array in arrays):
+        raise ValueError(f"start must hold at least one parameter; got {start!r}")
+    values, bad = zip(*(checked("start", a, dtype, lambda v: abs(v) < np.inf, "finite") for a in arrays), strict=True)
+    return structure.unflatten(values), sum(mask.any() for mask in bad) > 0
+
+
+def _bounds(bounds: Any, start: Any, dtype: np.dtype) -> tuple[tuple[Any, Any] | None, Any]:
+    if bounds is None:
+        return None, False
+
+    def like_start(limit: Any, default: float) -> Any:
+        def fill(value: Any, part: Any) -> Any:
+            array = real_array("bounds", default if value is None else value)
+            xp = namespace(array)
+            return jax.tree.map(lambda leaf: xp.broadcast_to(array.astype(dtype), leaf.shape), part)
+
+        if isinstance(start, dict) and isinstance(limit, dict):
+            limit = dict.fromkeys(start) | limit
+        elif isinstance(start, list | tuple) and np.ndim(start) == 1 and hasattr(limit, "__len__"):
+            limit = jax.tree.structure(start).unflatten(list(limit))
+        whole = not isinstance(start, dict | list | tuple) and hasattr(start, "shape")
+        return jax.tree.map(fill, limit, start, is_leaf=lambda node: whole or node is None)
+
+    try:
+        lower, upper = bounds
+        lower, upper = like_start(lower, -np.inf), like_start(upper, np.inf)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"bounds must be (lower, upper), each a number, None or shaped like start: {error}") from None
+    crossed = sum((~(low <= high)).any() for low, high in zip(*map(jax.tree.leaves, (lower, upper)), strict=True)) > 0
+    return (lower, upper), reject(crossed, lambda: f"bounds must have lower <= upper; got {lower} and {upper}")
+
+
+def _trace(mean: Callable[[Any, Any], Array], start: Any, data: Data) -> tuple[Data, Program, list[Any]]:
+    """Trace with whole numbers in `x` as floats, which cannot overflow, unless the mean indexes with them."""
+
+    def cast(kind: type) -> Any:
+        return jax.tree.map(lambda a: a.astype(data.dtype) if jnp.issubdtype(a.dtype, kind) else a, data.x)
+
+    n = data.y.shape[-1]
+    try:
+        x = cast(jnp.number)
+        return data._replace(x=x), *trace_mean(mean, start, x, n)
+    except (TypeError, IndexError, ValueError):
+        if not any(jnp.issubdtype(leaf.dtype, jnp.integer) for leaf in jax.tree.leaves(data.x)):
+            raise
+    x = cast(jnp.floating)
+    return data._replace(x=x), *trace_mean(mean, start, x, n)
+
+
+@full_precision("x", "y")
+def nls(
+    mean: Callable[[Any, Any], Array],
+    start: Any,
+    x: Any,
+    y: ArrayLike,
+    *,
+    weights: ArrayLike | None = None,
+    bounds: tuple[Any, Any] | None = None,
+    max_iterations: int = 2000,
+) -> Solution:
+    """Minimise `sum w (y - mean(params, x))^2` by damped Gauss-Newton, from `start`.
+
+    Args:
+        mean: A `jax.numpy` function `mean(params, x)` that returns `(n,)`.
+        start: The first parameters, as any pytree. A batch shares them; `vmap` gives each fit its own.
+        x: Any pytree of arrays.
+        y: `(n,)` or `(B, n)`.
+        weights: `(n,)` or `(B, n)`, zero or more.
+        bounds: `(lower, upper)`, each a number, `None`, or shaped like `start`; a dict may omit keys. Equal
+            limits fix a parameter.
+        max_iterations: The most steps to try.
+
+    Returns:
+        A `Solution` whose `coef` is shaped like `start`. Its `optimality` is the share of the residuals'
+        length that the Jacobian's columns explain.
+
+    >>> import numpy as np
+    >>> x = np.arange(5.0)
+    >>> fit = nls(lambda b, x: b["a"] * jnp.exp(b["k"] * x), {"a": 1, "k": 0}, x, 3 * np.exp(-x / 2))
+    >>> {name: round(float(value), 8) for name, value in fit.coef.items()}
+    {'a': 3.0, 'k': -0.5}
+    """
+    y = shaped("y", y, ("n",), ("B", "n"))
+    x = jax.tree.map(lambda leaf: real_array("x", leaf), x, is_leaf=_is_number_list)
+    data = screen("x", x, y, weights, working_dtype(y, *jax.tree.leaves(x)))
+    start, bad_start = _start(start, data.dtype)
+    limits, bad_bounds = _bounds(bounds, start, data.dtype)
+    steps = shaped("max_iterations", max_iterations, ())
+    steps, bad_steps = checked("max_iterations", steps, data.dtype, lambda k: k >= 0, "zero or more")
+    data, program, constants = _trace(mean, start, data)
+
+    table_size = y.shape[-1] * (1 + sum(leaf.size for leaf in jax.tree.leaves(start)))
+    model = _Model(program, constants, start, limits, steps)
+    solution = fit_batch(Estimator(_no_design, _fit), data, model, chunk=chunk_size(table_size))
+    reject(
+        (namespace().asarray(solution.status) == int(Status.INVALID_START)).all(),
+        lambda: "mean or its Jacobian is NaN or infinite at start; choose a start at which both are finite",
+    )
+    return conclude(solution, data, bad_start | bad_bounds | bad_steps)

@@ -1,0 +1,58 @@
+"""What every estimator returns."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxmetrics.solvers.status import Status
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Solution:
+    """One fit or a batch of fits, as a pytree. Batch axes lead: `(B, L)`, less those that were not given.
+
+    Attributes:
+        coef: The coefficients, `(B, L, p)`. For `nls`, a pytree shaped like `start`.
+        intercept: The unpenalised constant of a penalised fit, otherwise `None`.
+        loss: The objective at the solution.
+        optimality: A unit-free distance from the optimum, measured on all the data.
+        iterations: The solver's steps.
+        status: A `Status` code.
+        dropped: Shaped like `coef`: true where the data cannot determine a coefficient.
+    """
+
+    coef: Any
+    intercept: Any
+    loss: Any
+    optimality: Any
+    iterations: Any
+    status: Any
+    dropped: Any
+
+    @property
+    def converged(self) -> Any:
+        """Whether the optimality condition holds."""
+        return self.status == int(Status.CONVERGED)
+
+
+def status_of(optimal: Array, out_of_iterations: Array | bool = False) -> Array:
+    """The code for a solver's outcome. Write `optimal` as `measure <= tolerance`, so that a NaN fails."""
+    failure = jnp.where(out_of_iterations, int(Status.MAX_ITERATIONS), int(Status.INACCURATE))
+    return jnp.where(optimal, int(Status.CONVERGED), failure).astype(jnp.int32)
+
+
+def invalidate(solution: Solution, invalid: Array, status: Status) -> Solution:
+    """Set the fits marked `invalid` to NaN with the given status. They pass no gradient back."""
+
+    def fill(value: Any, leaves: Any) -> Any:
+        def fill_leaf(leaf: Array) -> Array:
+            return jnp.where(jnp.expand_dims(invalid, range(invalid.ndim, leaf.ndim)), value, leaf)
+
+        return jax.tree.map(fill_leaf, leaves)
+
+    floats = {name: fill(jnp.nan, getattr(solution, name)) for name in ("coef", "intercept", "loss", "optimality")}
+    return dataclasses.replace(solution, status=fill(int(status), solution.status), **floats)

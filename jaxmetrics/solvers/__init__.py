@@ -1,0 +1,1 @@
+"""Numerical methods on clean arrays. Nothing here checks arguments or raises."""

@@ -1,0 +1,97 @@
+"""The one batching map. It works a chunk at a time, so memory does not grow with the batch."""
+
+import functools
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxmetrics._execution import in_transformation, on_cpu
+from jaxmetrics.solvers.implicit import SAVE_SEARCH_RESULTS
+
+_CPU_CHUNK_ELEMENTS = 2**16
+_ACCELERATOR_CHUNK_ELEMENTS = 2**27
+_TASK_BYTES = 2**22
+_TASKS_PER_CORE = 8
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def chunk_size(elements_per_fit: int, *, on_cpu_at_most: int = 128) -> int:
+    """How many fits to vectorise: what fits the cache on a CPU, what fills the device elsewhere."""
+    if on_cpu():
+        return max(1, min(_CPU_CHUNK_ELEMENTS // elements_per_fit, on_cpu_at_most))
+    return max(1, _ACCELERATOR_CHUNK_ELEMENTS // elements_per_fit)
+
+
+def _length(batch: Any) -> int:
+    return len(jax.tree.leaves(batch)[0])
+
+
+def _even_split(count: int, most: int) -> tuple[int, int]:
+    """The number and size of the fewest equal parts, of `most` items at most, that cover `count`."""
+    parts = -(-count // most)
+    return parts, -(-count // parts)
+
+
+@functools.partial(jax.jit, static_argnames=("function", "chunk"))
+def _map_chunks(function: Callable[..., Any], batch: Any, shared: tuple[Any, ...], chunk: int) -> Any:
+    count = _length(batch)
+    parts, chunk = _even_split(count, chunk)
+
+    def one(item: Any) -> Any:
+        return function(item, *shared)
+
+    def split(leaf: jax.Array) -> jax.Array:
+        padding = [(0, parts * chunk - count)] + [(0, 0)] * (leaf.ndim - 1)
+        return jnp.pad(leaf, padding, mode="edge").reshape(parts, chunk, *leaf.shape[1:])
+
+    # A backward pass keeps each fit's solution and recomputes the rest, chunk by chunk.
+    remat = functools.partial(jax.checkpoint, policy=SAVE_SEARCH_RESULTS, prevent_cse=False)
+    if chunk == 1:
+        return lax.map(remat(one), batch)
+    results = lax.map(remat(jax.vmap(one)), jax.tree.map(split, batch))
+    return jax.tree.map(lambda leaf: leaf.reshape(parts * chunk, *leaf.shape[2:])[:count], results)
+
+
+def _on_every_core(task: Callable[[int], Any], arguments: Sequence[int]) -> list[Any]:
+    """XLA keeps a loop of small steps on one core, so host threads run several such loops at once."""
+    x64 = jax.config.read("jax_enable_x64")
+
+    def run(argument: int) -> Any:
+        with jax.enable_x64(x64):  # the setting belongs to the thread
+            return jax.tree.map(np.asarray, task(argument))
+
+    with ThreadPoolExecutor(CORES) as pool:
+        return list(pool.map(run, arguments))
+
+
+def batch_map(function: Callable[..., Any], batch: Any, *shared: Any, chunk: int = 1) -> Any:
+    """Stack `function(item, *shared)` over the leading axis of the pytree `batch`.
+
+    `function` is a key of the compilation cache, so it must not be made anew for each call.
+    """
+    if in_transformation() or not on_cpu():
+        return _map_chunks(function, batch, shared, chunk)
+
+    count, batch, shared = _length(batch), jax.tree.map(np.asarray, batch), jax.device_put(shared)
+    if count <= CORES:
+        fits = _on_every_core(lambda i: function(jax.tree.map(lambda x: x[i], batch), *shared), range(count))
+        return jax.tree.map(lambda *leaves: np.stack(leaves), *fits)
+
+    item_bytes = sum(leaf[0].nbytes for leaf in jax.tree.leaves(batch))
+    chunk = min(chunk, -(-count // CORES))
+    size = chunk * max(1, min(_TASK_BYTES // item_bytes, count // (CORES * _TASKS_PER_CORE)) // chunk)
+
+    def task(start: int) -> Any:
+        # The last task repeats its last item, so that every task has the same shape.
+        items = np.minimum(np.arange(start, start + size), count - 1)
+        return _map_chunks(function, jax.tree.map(lambda x: x[items], batch), shared, chunk)
+
+    fits = _on_every_core(task, range(0, count, size))
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:count], *fits)

@@ -1,0 +1,51 @@
+"""Passes over a tall matrix in blocks of rows, which stay in cache and spare a scaled copy of the whole."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxmetrics._execution import on_cpu
+
+T = TypeVar("T")
+
+_BLOCK_ELEMENTS = 2**15
+_LEAST_ROWS = 1024
+_PANEL_COLUMNS = 128
+
+
+def fold_rows(step: Callable[[T, Array, Array], T], start: T, X: Array, row_scale: Array, center: Array | None = None) -> T:
+    """Fold `step` over blocks of the rows of `diag(row_scale) (X - center)`, each with its scales."""
+    n, p = X.shape
+    count = max(1, n // max(_BLOCK_ELEMENTS // p, _LEAST_ROWS)) if on_cpu() else 1
+    rows = -(-n // count)
+
+    def fold(index: Array | int, state: T) -> T:
+        # The last block slides back to fit, so the rows that it repeats get no weight.
+        first = jnp.minimum(index * rows, n - rows)
+        scale = lax.dynamic_slice_in_dim(row_scale, first, rows) * (first + jnp.arange(rows) >= index * rows)
+        block = lax.dynamic_slice_in_dim(X, first, rows)
+        return step(state, (block if center is None else block - center[None]) * scale[:, None], scale)
+
+    return fold(0, start) if count == 1 else lax.fori_loop(0, count, fold, start)
+
+
+def gram(X: Array, row_scale: Array, center: Array | None = None) -> tuple[Array, Array]:
+    """`Z'Z` and `Z' row_scale`, for `Z = diag(row_scale) (X - center)`.
+
+    A wide product is built from its upper panels alone, since XLA does not use the symmetry.
+    """
+    p = X.shape[1]
+    count = max(1, min(p // _PANEL_COLUMNS, 4)) if on_cpu() else 1
+    edges = [p * k // count for k in range(count + 1)]
+    spans = list(zip(edges, edges[1:], strict=False))
+
+    def add(sums: list[Array], block: Array, scale: Array) -> list[Array]:
+        terms = [*(block[:, a:b].T @ block[:, a:] for a, b in spans), scale @ block]
+        return [total + term for total, term in zip(sums, terms, strict=True)]
+
+    zeros = [jnp.zeros(shape, X.dtype) for shape in [*((b - a, p - a) for a, b in spans), (p,)]]
+    *panels, column_sums = fold_rows(add, zeros, X, row_scale, center)
+    upper = jnp.vstack([jnp.pad(panel, ((0, 0), (p - panel.shape[1], 0))) for panel in panels])
+    return (upper if count == 1 else jnp.where(jnp.tri(p, dtype=bool), upper.T, upper)), column_sums

@@ -1,0 +1,43 @@
+"""The one derivative rule: differentiate the optimality condition, never the iterations."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from jax import Array, checkpoint_policies, lax
+from jax.ad_checkpoint import checkpoint_name
+
+T = TypeVar("T")
+LinearMap = Callable[[Array], Array]
+
+_SEARCH_RESULT = "search_result"
+SAVE_SEARCH_RESULTS = checkpoint_policies.save_only_these_names(_SEARCH_RESULT)
+
+
+def found(result: T) -> T:
+    """Mark what a search found: it has no derivative, and a backward pass does not search again."""
+    return checkpoint_name(lax.stop_gradient(result), _SEARCH_RESULT)
+
+
+def implicit_root(
+    condition: Callable[[Array], Array],
+    root: Array,
+    solve: LinearMap,
+    transpose_solve: LinearMap | None = None,
+) -> Array:
+    """Return `root`, with the derivative that `condition(root) = 0` implies.
+
+    The derivative is with respect to whatever `condition` closes over, and holds to any order.
+
+    Args:
+        condition: The optimality condition.
+        root: Its solution.
+        solve: Applies the inverse of the condition's Jacobian at `root`. It is never differentiated.
+        transpose_solve: Applies the transposed inverse. Omit it when the Jacobian is symmetric.
+    """
+
+    def tangent_solve(jacobian: LinearMap, rhs: Array) -> Array:
+        return lax.custom_linear_solve(
+            jacobian, rhs, lambda _, b: solve(b), lambda _, b: (transpose_solve or solve)(b)
+        )
+
+    return lax.custom_root(condition, found(root), lambda _, known: known, tangent_solve)

@@ -1,0 +1,120 @@
+"""A long-step simplex method for `min sum |resid - move @ rows|` plus a linear term in `move`.
+
+A vertex holds p rows at residual zero. Each pivot frees one of them, slides past as many sign changes as
+keep the objective falling (Barrodale and Roberts), and holds the row at which it stops.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxmetrics.solvers.quantile.program import sign
+from jaxmetrics.solvers.selection import threshold
+
+CANDIDATES = 16
+
+
+class Vertex(NamedTuple):
+    move: Array
+    resid: Array
+    dual: Array
+    basis: Array
+    """The held rows. A negative entry is a coordinate that no row has taken over."""
+    optimal: Array
+    pivots: Array
+
+
+class _State(NamedTuple):
+    move: Array
+    resid: Array
+    side: Array
+    """Each residual's sign, and zero for the held rows."""
+    basis: Array
+    edges: Array
+    """Row j is the move that raises held row j's fit by one and leaves the other held rows alone."""
+    pull: Array
+    """Minus the gradient of the objective without the held rows."""
+    multipliers: Array
+    gain: Array
+    pivots: Array
+
+
+def _step_length(steps: Array, approach: Array, descent: Array, far: bool) -> Array:
+    """One of `steps`, the distances to each row's sign change, at which the objective is still falling.
+
+    The best needs a sort. The first change within each of a few blocks gives candidates that are spread
+    over the early changes and include the very first, so the furthest valid one is nearly as good.
+    """
+    candidates = steps.reshape(-1, CANDIDATES).min(0)
+    spent = (steps[None, :] < candidates[:, None]).astype(steps.dtype) @ approach
+    valid = (2 * spent <= descent) & (candidates < jnp.inf)
+    step = jnp.where(valid, candidates, 0).max()
+    if not far:
+        return step
+
+    def search_further() -> Array:
+        return jnp.where(steps <= threshold(steps, 2 * approach, descent, 4 * step), steps, 0).max()
+
+    return lax.cond(4 * spent.max() < descent, search_further, lambda: step)
+
+
+def simplex(
+    rows: Array, resid: Array, dual: Array, pull: Array, free: Array, limit: Array | int, *, far: bool
+) -> Vertex:
+    """Pivot from `move = 0` to an optimal vertex of a bounded problem.
+
+    Args:
+        rows: `(p, m)`, a column per observation, with m a multiple of `CANDIDATES`.
+        resid: The residuals at `move = 0`.
+        dual: Any dual values. They break the tie in the sign of a zero residual.
+        pull: `rows @ dual`, less the gradient of the linear term.
+        free: Which coordinates may move.
+        limit: The most pivots to take.
+        far: Whether one pivot may have to pass hundreds of rows.
+    """
+    p, m = rows.shape
+    dtype = rows.dtype
+    noise = float(jnp.finfo(dtype).eps) ** 0.7
+    smallest_pivot = noise * jnp.sqrt(jnp.einsum("pm,pm->m", rows, rows))
+    index, slots = jnp.arange(m, dtype=jnp.int32), jnp.arange(p)
+
+    def price(edges: Array, pull: Array, basis: Array) -> tuple[Array, Array]:
+        multipliers = edges @ pull
+        excess = jnp.abs(multipliers) - jnp.where(basis < 0, 0, 1 + noise).astype(dtype)
+        steepness = excess / jnp.linalg.norm(edges, axis=1)
+        # A coordinate must give way to a row even at no gain, or the result would not be a vertex.
+        return multipliers, jnp.where(free, jnp.where(basis < 0, steepness + noise, steepness), 0)
+
+    def pivot(state: _State) -> _State:
+        slot = jnp.argmax(state.gain)
+        leaving, multiplier, edge = state.basis[slot], state.multipliers[slot], state.edges[slot]
+        direction = sign(multiplier)
+        rate = direction * (edge @ rows)
+        approach = state.side * rate
+        approach = jnp.where(approach > smallest_pivot * jnp.linalg.norm(edge), approach, 0)
+        steps = jnp.where(approach > 0, jnp.maximum(state.side * state.resid, 0) / approach, jnp.inf)
+        step = _step_length(steps, approach, jnp.abs(multiplier) - (leaving >= 0), far)
+        entering = jnp.where(steps == step, index, 0).max()
+
+        side = jnp.where(steps < step, -state.side, state.side)
+        side = jnp.where(index == entering, 0, jnp.where(index == leaving, -direction, side))
+        resid = jnp.where(side == 0, 0, state.resid - step * rate)
+        pull = state.pull + rows @ (side - state.side)
+
+        response = state.edges @ rows[:, entering]
+        edges = state.edges - jnp.outer((response - (slots == slot)) / response[slot], edge)
+        basis = jnp.where(slots == slot, entering, state.basis)
+        move = state.move + step * direction * edge
+        return _State(move, resid, side, basis, edges, pull, *price(edges, pull, basis), state.pivots + 1)
+
+    side = sign(jnp.where(resid == 0, dual, resid))
+    pull += rows @ (side - dual)
+    move, edges, basis = jnp.zeros(p, dtype), jnp.eye(p, dtype=dtype), jnp.full(p, -1, jnp.int32)
+    start = _State(move, resid, side, basis, edges, pull, *price(edges, pull, basis), jnp.int32(0))
+    end = lax.while_loop(lambda state: (state.gain.max() > 0) & (state.pivots < limit), pivot, start)
+
+    held = jnp.where(end.basis < 0, m, end.basis)
+    dual = end.side.at[held].set(jnp.clip(-end.multipliers, -1, 1), mode="drop")
+    resid = jnp.where(end.side * end.resid > 0, end.resid, 0)
+    return Vertex(end.move, resid, dual, end.basis, end.gain.max() <= 0, end.pivots)

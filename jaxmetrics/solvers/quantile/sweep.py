@@ -1,0 +1,114 @@
+"""Solve a run of neighbouring quantiles, each from the solution before it."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxmetrics._arguments import namespace
+from jaxmetrics._execution import in_transformation, on_cpu
+from jaxmetrics.solvers.batching import CORES, batch_map, chunk_size
+from jaxmetrics.solvers.quantile.band import band_size, solve_on_bands
+from jaxmetrics.solvers.quantile.program import Attempt, Plane, Rows, starting_plane, starting_residuals
+from jaxmetrics.solvers.quantile.simplex import simplex
+from jaxmetrics.solvers.stages import DONE, run_stages
+
+_SHORTEST_RUN = 4
+
+
+class Certificate(NamedTuple):
+    basis: Array
+    """The rows that the fit passes through; negative for a dropped column."""
+    lower_bound: Array
+    """The dual objective: no fit has a smaller loss."""
+    imbalance: Array
+    """How far the dual values are from balancing, without units."""
+    optimal: Array
+    pivots: Array
+
+
+class _Start(NamedTuple):
+    resid: Array
+    unit: Array
+    plane: Plane
+
+
+class _Progress(NamedTuple):
+    stage: Any
+    solved: Any
+    plane: Plane
+    certificates: Certificate
+
+
+@jax.jit
+def _begin(rows: Rows, y: Array, weights: Array) -> _Start:
+    resid, unit = starting_residuals(rows, *lax.stop_gradient((y, weights)))
+    return _Start(resid, unit, starting_plane(rows, resid))
+
+
+def _solve_on_all_rows(rows: Rows, plane: Plane, tau: Array) -> Attempt:
+    """The sure way: every pivot sees every row, so no scale or pattern of ties can mislead it."""
+    p, n = rows.Q.shape
+    pull, limit = plane.dual_sum + rows.tilt(tau), 100 * p + 1000
+    vertex = simplex(rows.Q, plane.resid, plane.dual, pull, ~rows.dropped, limit, far=n > 256)
+    plane = Plane(vertex.resid, vertex.dual, rows.Q @ vertex.dual, plane.band_radius)
+    return Attempt(plane, vertex.basis, vertex.optimal, vertex.pivots)
+
+
+def _solve_next(
+    method: Callable[[Rows, Plane, Array], Attempt], rows: Rows, start: _Start, taus: Array, progress: _Progress
+) -> _Progress:
+    """Try the next quantile. One that the bands cannot settle goes to the next stage, from the same plane."""
+    _, solved, plane, certificates = progress
+    tau = taus[solved]
+    attempt = method(rows, plane, tau)
+    certificate = Certificate(
+        attempt.basis,
+        ((attempt.plane.dual + (2 * tau - 1)) * start.resid).sum() * start.unit / 2,
+        jnp.linalg.norm(attempt.plane.dual_sum + rows.tilt(tau)) / jnp.maximum(rows.length.sum(), 1),
+        attempt.optimal,
+        attempt.pivots + certificates.pivots[solved],
+    )
+    settled = attempt.optimal | (method is _solve_on_all_rows)
+    return _Progress(
+        jnp.where(solved + settled == len(taus), DONE, (~settled).astype(jnp.int32)),
+        solved + settled,
+        jax.tree.map(functools.partial(jnp.where, settled), attempt.plane, plane),
+        jax.tree.map(lambda run, one: run.at[solved].set(one), certificates, certificate),
+    )
+
+
+def _sweep(taus: Array, rows: Rows, start: _Start) -> Certificate:
+    (p, n), count = rows.Q.shape, len(taus)
+    methods = [solve_on_bands, _solve_on_all_rows] if n > 3 * band_size(n, p) else [_solve_on_all_rows]
+    floats, integers = np.zeros(count, rows.Q.dtype), np.zeros(count, np.int32)
+    blank = Certificate(np.zeros((count, p), np.int32), floats, floats, np.zeros(count, bool), integers)
+    progress = _Progress(np.int32(0), np.int32(0), start.plane, blank)
+    return run_stages([(_solve_next, method) for method in methods], (rows, start, taus), progress).certificates
+
+
+def solve_quantiles(rows: Rows, y: Array, weights: Array, taus: Array) -> Certificate:
+    """Sort `taus` and split them into runs that are solved side by side, each moving away from the median."""
+    count, together = len(taus), chunk_size(16 * rows.Q.shape[1], on_cpu_at_most=1)
+    if not on_cpu():
+        runs = together
+    elif in_transformation():
+        runs = 1
+    else:
+        runs = CORES
+    length = -(-count // max(1, min(runs, count // _SHORTEST_RUN)))
+    runs = -(-count // length)
+
+    xp = namespace(taus)
+    taus = lax.stop_gradient(taus) if in_transformation() else taus
+    order = xp.argsort(taus)[np.minimum(np.arange(runs * length), count - 1)].reshape(runs, length)
+    order = xp.where(taus[order[:, :1]] + taus[order[:, -1:]] < 1, order[:, ::-1], order)
+    certificates = batch_map(_sweep, taus[order], rows, _begin(rows, y, weights), chunk=together)
+    # The last run may repeat its largest quantile to fill up.
+    size = {} if xp is np else {"size": count}
+    places = xp.unique(order.ravel(), return_index=True, **size)[1]
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[places], certificates)

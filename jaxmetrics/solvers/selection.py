@@ -1,0 +1,85 @@
+"""Order statistics of a long vector without sorting it, which is slow in XLA."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+WORD = 32
+_SECANT_STEPS = 4
+
+
+class _Bracket(NamedTuple):
+    low: Array
+    high: Array
+    trial: Array
+    total: Array
+    steps: Array
+
+
+def _flip_negatives(bits: Array) -> Array:
+    info = jnp.iinfo(bits.dtype)
+    return bits ^ ((bits >> (info.bits - 1)) & info.max)
+
+
+def _ordinal(value: Array) -> Array:
+    """The position of a float among all floats, so that bisection spans every scale."""
+    return _flip_negatives(lax.bitcast_convert_type(value, jnp.dtype(f"int{8 * value.dtype.itemsize}")))
+
+
+def _value(ordinal: Array) -> Array:
+    return lax.bitcast_convert_type(_flip_negatives(ordinal), jnp.dtype(f"float{8 * ordinal.dtype.itemsize}"))
+
+
+def typical_size(values: Array) -> Array:
+    """About the geometric mean of the nonzero magnitudes, which outliers barely move; one if there are none."""
+    ordinals = _ordinal(jnp.abs(values))
+    count = (ordinals > 0).sum(dtype=jnp.float32)
+    return jnp.where(count > 0, _value((ordinals.sum(dtype=jnp.float32) / count).astype(ordinals.dtype)), 1)
+
+
+def threshold(keys: Array, weights: Array | int, budget: Array | int, guess: Array) -> Array:
+    """A value below which the keys weigh 80% to 100% of `budget`, or else the key at which they pass it."""
+
+    def unsettled(bracket: _Bracket) -> Array:
+        return ((bracket.total > budget) | (bracket.total < 0.8 * budget)) & (bracket.low + 1 < bracket.high)
+
+    def narrow(bracket: _Bracket) -> _Bracket:
+        low, high = bracket.low, bracket.high
+        # Near zero the total is about proportional to the threshold.
+        secant = _ordinal(jnp.where(bracket.steps == 0, guess, bracket.trial * (0.92 * budget / bracket.total)))
+        middle = (low & high) + ((low ^ high) >> 1)
+        trial = jnp.where((bracket.steps < _SECANT_STEPS) & (low < secant) & (secant < high), secant, middle)
+        total = jnp.where(keys <= _value(trial), weights, 0).astype(keys.dtype).sum()
+        low, high = jnp.where(total > budget, low, trial), jnp.where(total > budget, trial, high)
+        return _Bracket(low, high, _value(jnp.where(low + 1 < high, trial, high)), total, bracket.steps + 1)
+
+    largest = jnp.array(jnp.finfo(keys.dtype).max)
+    start = _Bracket(_ordinal(-largest), _ordinal(largest), guess, largest, jnp.int32(0))
+    return lax.while_loop(unsettled, narrow, start).trial
+
+
+def _positions(mask: Array, size: int) -> Array:
+    """`size` indices of true entries, filled out with `len(mask)`. Packing bits shortens the running sum."""
+    bits = jnp.arange(WORD, dtype=jnp.uint32)[:, None]
+    words = (mask.reshape(WORD, -1).astype(jnp.uint32) << bits).sum(0, dtype=jnp.uint32)
+    ends = jnp.cumsum(lax.population_count(words).astype(jnp.int32))
+    slots = jnp.arange(size, dtype=jnp.int32)
+    column = jnp.searchsorted(ends, slots, side="right")
+    word, above = words[column], (ends[column] - slots).astype(jnp.uint32)
+    bit = jnp.zeros(size, jnp.uint32)
+    for width in (16, 8, 4, 2, 1):
+        bit += width * (lax.population_count(word >> (bit + width)) >= above).astype(jnp.uint32)
+    return jnp.where(column < len(words), bit.astype(jnp.int32) * len(words) + column, len(mask))
+
+
+def smallest(keys: Array, size: int, guess: Array) -> tuple[Array, Array]:
+    """The indices of up to `size` smallest finite keys, and the threshold that admitted them.
+
+    Args:
+        keys: Their number is a multiple of `WORD`.
+        size: The length of the result. Unused places hold `len(keys)`.
+        guess: A likely threshold, such as the last one.
+    """
+    bound = threshold(keys, 1, size, guess)
+    return _positions(keys <= bound, size), bound

@@ -1,0 +1,40 @@
+"""A loop whose steps are of several kinds, of which a given problem needs few."""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
+
+import jax
+from jax import lax
+
+from jaxmetrics._execution import in_transformation
+
+State = TypeVar("State", bound=Any)
+Stage = tuple[Callable[..., Any], Hashable]
+
+DONE = -1
+
+
+@functools.partial(jax.jit, static_argnames=("stage", "index"))
+def _repeat(stage: Stage, index: int, arguments: tuple[Any, ...], state: State) -> State:
+    step, setting = stage
+    return lax.while_loop(lambda state: state.stage == index, functools.partial(step, setting, *arguments), state)
+
+
+def run_stages(stages: Sequence[Stage], arguments: tuple[Any, ...], state: State) -> State:
+    """Apply `step(setting, *arguments, state)`, from `stages[state.stage]`, until `state.stage` is `DONE`.
+
+    Outside a transformation the host picks each stage, so one that is not needed is never compiled. Inside,
+    each is a loop that may not run at all: under `vmap`, `lax.switch` would run every one at every step.
+    """
+    if not in_transformation():
+        while (index := int(state.stage)) != DONE:
+            state = _repeat(stages[index], index, arguments, state)
+        return state
+
+    def cycle(state: State) -> State:
+        for index, stage in enumerate(stages):
+            state = _repeat(stage, index, arguments, state)
+        return state
+
+    return lax.while_loop(lambda state: state.stage != DONE, cycle, state)
