@@ -17,7 +17,9 @@ def namespace(*arrays: Any) -> Any:
 
 def real_array(name: str, value: Any) -> Any:
     """`value` as a NumPy or JAX array of real numbers. Masked entries become NaN."""
-    if isinstance(value, list | tuple) and any(isinstance(item, jax.core.Tracer) for item in jax.tree.leaves(value)):
+    if isinstance(value, list | tuple) and any(
+        isinstance(item, jax.core.Tracer) for item in jax.tree.leaves(value)
+    ):
         value = jnp.asarray(value)
     if isinstance(value, np.ma.MaskedArray):
         value = value.astype(float).filled(np.nan)
@@ -26,9 +28,13 @@ def real_array(name: str, value: Any) -> Any:
         if array.dtype == object and value is not None:
             array = array.astype(float)
     except (TypeError, ValueError) as error:
-        raise TypeError(f"{name} must be a dense array of real numbers; got {type(value).__name__}: {error}") from None
+        raise TypeError(
+            f"{name} must be a dense array of real numbers; got {type(value).__name__}: {error}"
+        ) from None
     if not any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool_)):
-        raise TypeError(f"{name} must hold real numbers; got {'None' if value is None else f'dtype {array.dtype}'}")
+        raise TypeError(
+            f"{name} must hold real numbers; got {'None' if value is None else f'dtype {array.dtype}'}"
+        )
     return array
 
 
@@ -38,7 +44,8 @@ def shaped(name: str, value: Any, *shapes: tuple[int | str, ...], because: str =
 
     def matches(shape: tuple[int | str, ...]) -> bool:
         return len(shape) == array.ndim and all(
-            got > 0 if isinstance(want, str) else got == want for got, want in zip(array.shape, shape, strict=True)
+            got > 0 if isinstance(want, str) else got == want
+            for got, want in zip(array.shape, shape, strict=True)
         )
 
     if not any(map(matches, shapes)):
@@ -55,7 +62,9 @@ def reject(bad: Any, message: Callable[[], str]) -> Any:
     return bad
 
 
-def checked(name: str, values: Any, dtype: Any, valid: Callable[[Any], Any], expected: str) -> tuple[Any, Any]:
+def checked(
+    name: str, values: Any, dtype: Any, valid: Callable[[Any], Any], expected: str
+) -> tuple[Any, Any]:
     """`values` in `dtype`, with a harmless stand-in for each invalid entry, and the mask of those entries."""
     xp = namespace(values)
     values = xp.asarray(values, dtype)

@@ -25,7 +25,9 @@ def working_dtype(*arrays: Any) -> np.dtype:
 def _like_data(result: R, data: Any) -> R:
     leaves = jax.tree.leaves(data)
     dtypes = [getattr(leaf, "dtype", None) for leaf in leaves]
-    floats = [dtype for dtype in dtypes if isinstance(dtype, np.dtype) and jnp.issubdtype(dtype, jnp.floating)]
+    floats = [
+        dtype for dtype in dtypes if isinstance(dtype, np.dtype) and jnp.issubdtype(dtype, jnp.floating)
+    ]
     dtype = np.float32 if floats and all(dtype.itemsize <= 4 for dtype in floats) else np.float64
     # A float64 JAX array would fall to float32 at its first use while x64 is off.
     on_device = any(isinstance(leaf, jax.Array) for leaf in leaves) and jnp.result_type(dtype) == dtype

@@ -21,8 +21,8 @@ def sum_of_squares(resid: Array, weights: Array) -> Array:
     return (weights * resid**2).sum()
 
 
-def sum_of_checks(resid: Array, tau: ArrayLike, weights: Array) -> Array:
-    return (weights * resid * (tau - (resid < 0).astype(resid.dtype))).sum()
+def sum_of_checks(resid: Array, tau: Array, weights: Array) -> Array:
+    return (weights * jnp.where(resid < 0, (tau - 1) * resid, tau * resid)).sum()
 
 
 def penalty(coef: Array, l1: ArrayLike, l2: ArrayLike) -> Array:
@@ -30,7 +30,9 @@ def penalty(coef: Array, l1: ArrayLike, l2: ArrayLike) -> Array:
     return (coef * (l1 * jnp.sign(coef) + l2 * coef / 2)).sum(-1)
 
 
-def _residuals(mean: Callable[[Any], Array], x: Any, y: ArrayLike, weights: ArrayLike | None) -> tuple[Array, Array]:
+def _residuals(
+    mean: Callable[[Any], Array], x: Any, y: ArrayLike, weights: ArrayLike | None
+) -> tuple[Array, Array]:
     outcome = shaped("y", y, ("n",))
     n, dtype = len(outcome), working_dtype(outcome)
     w = jnp.ones(n, dtype) if weights is None else jnp.asarray(shaped("weights", weights, (n,)), dtype)
@@ -47,7 +49,9 @@ def _residuals(mean: Callable[[Any], Array], x: Any, y: ArrayLike, weights: Arra
     return clean(clean(outcome.astype(dtype)) - fitted), w
 
 
-def _linear_residuals(coef: ArrayLike, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None) -> tuple[Array, Array]:
+def _linear_residuals(
+    coef: ArrayLike, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None
+) -> tuple[Array, Array]:
     design = shaped("X", X, ("n", "p"))
     b = shaped("coef", coef, design.shape[1:], because=", an entry per column of X")
     outcome = shaped("y", y, design.shape[:1], because=", an entry per row of X")
@@ -75,7 +79,9 @@ def nlls(
     >>> float(nlls({"power": 2.0}, lambda b, x: x ** b["power"], np.array([1.0, 3.0]), [1.0, 7.0]))
     4.0
     """
-    return sum_of_squares(*_residuals(lambda rows: mean(jax.tree.map(jnp.asarray, params), rows), x, y, weights))
+    return sum_of_squares(
+        *_residuals(lambda rows: mean(jax.tree.map(jnp.asarray, params), rows), x, y, weights)
+    )
 
 
 @full_precision("X", "y")
@@ -101,7 +107,9 @@ def penalized(
 
 
 @full_precision("X", "y")
-def check(coef: ArrayLike, X: ArrayLike, y: ArrayLike, tau: ArrayLike, weights: ArrayLike | None = None) -> Array:
+def check(
+    coef: ArrayLike, X: ArrayLike, y: ArrayLike, tau: ArrayLike, weights: ArrayLike | None = None
+) -> Array:
     """`sum w u (tau - 1{u < 0})`, where `u = y - X coef`.
 
     >>> float(check([0.0], [[1.0], [1.0]], [4.0, -1.0], tau=0.25))

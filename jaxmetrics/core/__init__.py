@@ -9,4 +9,14 @@ from jaxmetrics.core.ridge import ridge
 from jaxmetrics.core.solution import Solution
 from jaxmetrics.solvers.status import Status
 
-__all__ = ["ConvergenceWarning", "Solution", "Status", "elastic_net", "lasso", "nls", "ols", "quantreg", "ridge"]
+__all__ = [
+    "ConvergenceWarning",
+    "Solution",
+    "Status",
+    "elastic_net",
+    "lasso",
+    "nls",
+    "ols",
+    "quantreg",
+    "ridge",
+]

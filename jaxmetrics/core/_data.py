@@ -86,7 +86,7 @@ def screen(name: str, x: Any, y: Any, weights: Any, dtype: np.dtype) -> Data:
         good_rows = finite.reshape(n, -1).all(1)
         faults.append(_used_rows(name, ~good_rows, weights))
         # A real row stands in, since a nonlinear mean may not be defined at zero.
-        return xp.where(finite, leaf, xp.nan_to_num(leaf[xp.argmax(good_rows)])[None])
+        return xp.where(finite, leaf, xp.nan_to_num(xp.asarray(leaf)[xp.argmax(good_rows)])[None])
 
     with jax.numpy_rank_promotion("allow"):
         x = jax.tree.map(clean, x)
@@ -170,11 +170,15 @@ def conclude(solution: Solution, data: Data, invalid_options: Any = False) -> So
     if in_transformation():
         status = solution.status
         invalid_data = jnp.expand_dims(data.invalid, range(jnp.ndim(data.invalid), status.ndim))
-        invalid = jnp.broadcast_to(invalid_data, status.shape) | jnp.broadcast_to(invalid_options, status.shape)
+        invalid = jnp.broadcast_to(invalid_data, status.shape) | jnp.broadcast_to(
+            invalid_options, status.shape
+        )
         return invalidate(solution, invalid, Status.INVALID_INPUT)
     codes = np.asarray(solution.status).ravel()
     if codes.any():
-        counts = ", ".join(f"{np.sum(codes == code)} {code.name}" for code in Status if code and code in codes)
+        counts = ", ".join(
+            f"{np.sum(codes == code)} {code.name}" for code in Status if code and code in codes
+        )
         message = f"{np.count_nonzero(codes)} of {codes.size} fits did not converge ({counts}); see `status`"
         warnings.warn(message, ConvergenceWarning, stacklevel=4)
     return solution

@@ -20,8 +20,15 @@ def _fingerprint(value: Any) -> Hashable:
         def name(atom: Any) -> Hashable:
             return _fingerprint(np.asarray(atom.val)) if isinstance(atom, Literal) else numbers[atom]
 
-        steps = [(e.primitive, *map(name, e.invars), _fingerprint(list(e.params.values()))) for e in jaxpr.eqns]
-        return *numbers.values(), *steps, *map(name, jaxpr.outvars), _fingerprint(getattr(value, "consts", ()))
+        steps = [
+            (e.primitive, *map(name, e.invars), _fingerprint(list(e.params.values()))) for e in jaxpr.eqns
+        ]
+        return (
+            *numbers.values(),
+            *steps,
+            *map(name, jaxpr.outvars),
+            _fingerprint(getattr(value, "consts", ())),
+        )
     if isinstance(value, np.ndarray | jax.Array):
         return value.dtype, value.shape, value.tobytes()
     if isinstance(value, list | tuple):
@@ -48,7 +55,7 @@ class Program:
         return jax.core.eval_jaxpr(self._jaxpr, [], *constants, *jax.tree.leaves((params, x)))[0]
 
 
-def trace_mean(mean: Callable[[Any, Any], Array], params: Any, x: Any, n: int) -> tuple[Program, list[Any]]:
+def trace_mean(mean: Callable[[Any, Any], Array], params: Any, x: Any, y_shape: tuple[int, ...]) -> tuple[Program, list[Any]]:
     """The program of `mean` and the arrays that it closes over.
 
     Keying compiled code on the function itself would miss a change in a global that it reads, and would
@@ -59,8 +66,10 @@ def trace_mean(mean: Callable[[Any, Any], Array], params: Any, x: Any, n: int) -
 
     def checked_mean(params: Any, x: Any) -> Array:
         fitted = jnp.asarray(mean(params, x))
-        if fitted.shape not in ((n,), ()):
-            raise ValueError(f"mean(params, x) must have shape ({n},), an entry per row of y; got {fitted.shape}")
+        if fitted.shape not in (y_shape[-1:], ()):
+            raise ValueError(
+                f"mean(params, x) must have shape {y_shape[-1:]} to match y, of shape {y_shape}; got {fitted.shape}"
+            )
         if jnp.iscomplexobj(fitted):
             raise TypeError(f"mean(params, x) must be real; got dtype {fitted.dtype}")
         return fitted

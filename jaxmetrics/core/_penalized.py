@@ -25,7 +25,9 @@ def penalized_arguments(X: Any, y: Any, weights: Any, given: Options) -> tuple[D
     data = linear_data(X, y, weights, needs_more_rows=False)
     lam, invalid = nonnegative("lam", shaped("lam", given.lam, (), ("L",)), data.dtype)
     l1_ratio = shaped("l1_ratio", given.l1_ratio, ())
-    l1_ratio, bad_ratio = checked("l1_ratio", l1_ratio, data.dtype, lambda r: (r >= 0) & (r <= 1), "from 0 to 1")
+    l1_ratio, bad_ratio = checked(
+        "l1_ratio", l1_ratio, data.dtype, lambda r: (r >= 0) & (r <= 1), "from 0 to 1"
+    )
     factor = given.penalty_factor
     if factor is not None:
         factor = shaped("penalty_factor", factor, data.x.shape[1:], because=", an entry per column of X")
@@ -78,7 +80,9 @@ def _differentiable(
     scaled = implicit_root(on_support, known, solve)
     intercept = y_center - x_center @ (scaled * design.inverse_length)
     loss = sum_of_squares(residuals(scaled), share) / 2 + penalty(scaled, l1, l2)
-    return scaled, implicit_root(lambda values: values - jnp.stack([intercept, loss]), summary, lambda rhs: rhs)
+    return scaled, implicit_root(
+        lambda values: values - jnp.stack([intercept, loss]), summary, lambda rhs: rhs
+    )
 
 
 @functools.partial(jax.jit, static_argnames="loss_multiple")
@@ -104,5 +108,7 @@ def penalized_solution(
     scaled, summary = batch_map(_differentiable, batch, design, data, options, chunk=chunk_size(data[0].size))
     status = status_of(optimality <= tolerance(scaled.dtype))
     coef, dropped = scaled * design.inverse_length[None], jnp.broadcast_to(design.dropped, scaled.shape)
-    solution = Solution(coef, summary[:, 0], loss_multiple * summary[:, 1], optimality, iterations, status, dropped)
+    solution = Solution(
+        coef, summary[:, 0], loss_multiple * summary[:, 1], optimality, iterations, status, dropped
+    )
     return jax.tree.map(lambda leaf: leaf.reshape(options.lam.shape + leaf.shape[1:]), solution)

@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxmetrics.solvers.blocks import gram
+from jaxmetrics.solvers.blocks import fold_rows, gram
 from jaxmetrics.solvers.penalized.problem import Columns, Gram, Problem
 
+_SMALL_GRAM = 256
 _LARGEST_GRAM = 2000
 
 
@@ -58,7 +59,7 @@ def scaled_columns(X: Array, share: Array, center: Array, inverse_length: Array)
 def standardize(X: Array, weights: Array, options: Options) -> Standardized:
     X, weights = lax.stop_gradient((X, weights))
     (n, p), share = X.shape, weights / weights.sum()
-    as_gram = p <= min(n, _LARGEST_GRAM)
+    as_gram = p <= min(max(n, _SMALL_GRAM), _LARGEST_GRAM)
     # The second pass also measures the rounding in the first, so a constant column has no variance left.
     rough_mean = share @ X
     if as_gram:
@@ -77,11 +78,15 @@ def standardize(X: Array, weights: Array, options: Options) -> Standardized:
     inverse_length = jnp.where(square > 0, lax.rsqrt(square), 0)
     product: Gram | Columns
     if as_gram:
-        product = Gram((covariance + jnp.outer(mean - center, mean - center)) * jnp.outer(inverse_length, inverse_length))
+        product = Gram(
+            (covariance + jnp.outer(mean - center, mean - center)) * jnp.outer(inverse_length, inverse_length)
+        )
     else:
         product = Columns(scaled_columns(X, share, center, inverse_length))
     rescaled = varies & options.standardize
-    return Standardized(product, share, center, inverse_length, rescaled, jnp.sqrt(jnp.where(rescaled, variance, 1)))
+    return Standardized(
+        product, share, center, inverse_length, rescaled, jnp.sqrt(jnp.where(rescaled, variance, 1))
+    )
 
 
 @jax.jit
@@ -89,10 +94,14 @@ def _outcome(design: Standardized, X: Array, y: Array, options: Options) -> Outc
     X, y, options = lax.stop_gradient((X, y, options))
     center = jnp.where(options.intercept, (design.share * y).sum(), 0)
     weighted = design.share * (y - center)
-    c = (weighted @ X - weighted.sum() * design.center) * design.inverse_length
+    mean_square = (weighted * (y - center)).sum()
+    c = jnp.zeros_like(design.center)
+    c = design.inverse_length * fold_rows(lambda c, block, _: c + block.sum(0), c, X, weighted, design.center)
     lam_unit = design.scale * design.inverse_length
-    problem = Problem(None, c, *options.penalty_weights(lam_unit), lam_unit, jnp.abs(c).max())  # type: ignore[arg-type]
-    return Outcome(center, (weighted * (y - center)).sum(), problem, options.lam.ravel())
+    # When y is orthogonal to every column, c is rounding noise and cannot set the scale.
+    c_scale = jnp.maximum(jnp.abs(c).max(), jnp.sqrt(mean_square) / 100)
+    problem = Problem(None, c, *options.penalty_weights(lam_unit), lam_unit, c_scale)  # type: ignore[arg-type]
+    return Outcome(center, mean_square, problem, options.lam.ravel())
 
 
 def pose(design: Standardized, X: Array, y: Array, options: Options) -> Outcome:

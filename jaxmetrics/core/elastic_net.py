@@ -13,7 +13,9 @@ from jaxmetrics.solvers.penalized.path import solve_path
 
 def _fit(design: Standardized, X: Array, y: Array, weights: Array, options: Options) -> Solution:
     outcome = pose(design, X, y, options)
-    return penalized_solution(*solve_path(outcome.problem, outcome.lam), design, outcome, (X, y, weights), options)
+    return penalized_solution(
+        *solve_path(outcome.problem, outcome.lam), design, outcome, (X, y, weights), options
+    )
 
 
 _ESTIMATOR = Estimator(standardize, _fit)

@@ -1,5 +1,6 @@
 """Nonlinear least squares."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -20,6 +21,9 @@ from jaxmetrics.solvers import gauss_newton
 from jaxmetrics.solvers.batching import chunk_size
 from jaxmetrics.solvers.implicit import found, implicit_root
 from jaxmetrics.solvers.status import Status
+
+_FEW_PARAMETERS = 8
+_INDEXING_ERRORS = (TypeError, IndexError, ValueError)
 
 
 class _Model(NamedTuple):
@@ -70,12 +74,15 @@ def _fit(_: None, x: Any, y: Array, weights: Array, model: _Model) -> Solution:
     def loss(theta: Array) -> Array:
         return sum_of_squares(residuals(theta, *data), data[3])
 
+    # Forward mode also serves a mean with a `while_loop`, but costs a pass per parameter.
+    gradient = (jax.jacfwd if len(start) <= _FEW_PARAMETERS else jax.grad)(loss)
+
     def stationarity(theta: Array) -> Array:
         if bounds is None:
-            return jax.grad(loss)(theta)
+            return gradient(theta)
         bound = jnp.where(minimum.theta <= bounds[0], *bounds)
         pinned = jnp.where(minimum.at_bound, bound, theta)
-        return jnp.where(minimum.at_bound, theta - pinned, jax.grad(loss)(pinned))
+        return jnp.where(minimum.at_bound, theta - pinned, gradient(pinned))
 
     hessian = lax.stop_gradient(jax.jacfwd(stationarity)(minimum.theta))
     theta = implicit_root(stationarity, minimum.theta, lambda rhs: _solve_scaled(hessian, rhs))
@@ -84,7 +91,9 @@ def _fit(_: None, x: Any, y: Array, weights: Array, model: _Model) -> Solution:
     status = status_of(optimal, minimum.iterations >= model.max_iterations)
     status = jnp.where(optimal & minimum.singular.any(), int(Status.NOT_IDENTIFIED), status)
     dropped = jax.tree.map(lambda leaf: leaf > 0, unravel(minimum.singular.astype(y.dtype)))
-    solution = Solution(unravel(theta), None, loss(theta), minimum.optimality, minimum.iterations, status, dropped)
+    solution = Solution(
+        unravel(theta), None, loss(theta), minimum.optimality, minimum.iterations, status, dropped
+    )
     return invalidate(solution, ~minimum.finite, Status.INVALID_START)
 
 
@@ -97,7 +106,9 @@ def _start(start: Any, dtype: np.dtype) -> tuple[Any, Any]:
     arrays = [real_array("start", leaf) for leaf in leaves]
     if not sum(array.size for array in arrays):
         raise ValueError(f"start must hold at least one parameter; got {start!r}")
-    values, bad = zip(*(checked("start", a, dtype, lambda v: abs(v) < np.inf, "finite") for a in arrays), strict=True)
+    values, bad = zip(
+        *(checked("start", a, dtype, lambda v: abs(v) < np.inf, "finite") for a in arrays), strict=True
+    )
     return structure.unflatten(values), sum(mask.any() for mask in bad) > 0
 
 
@@ -122,26 +133,37 @@ def _bounds(bounds: Any, start: Any, dtype: np.dtype) -> tuple[tuple[Any, Any] |
         lower, upper = bounds
         lower, upper = like_start(lower, -np.inf), like_start(upper, np.inf)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"bounds must be (lower, upper), each a number, None or shaped like start: {error}") from None
-    crossed = sum((~(low <= high)).any() for low, high in zip(*map(jax.tree.leaves, (lower, upper)), strict=True)) > 0
-    return (lower, upper), reject(crossed, lambda: f"bounds must have lower <= upper; got {lower} and {upper}")
+        raise ValueError(
+            f"bounds must be (lower, upper), each a number, None or shaped like start: {error}"
+        ) from None
+    crossed = (
+        sum((~(low <= high)).any() for low, high in zip(*map(jax.tree.leaves, (lower, upper)), strict=True))
+        > 0
+    )
+    return (lower, upper), reject(
+        crossed, lambda: f"bounds must have lower <= upper; got {lower} and {upper}"
+    )
 
 
 def _trace(mean: Callable[[Any, Any], Array], start: Any, data: Data) -> tuple[Data, Program, list[Any]]:
     """Trace with whole numbers in `x` as floats, which cannot overflow, unless the mean indexes with them."""
 
-    def cast(kind: type) -> Any:
-        return jax.tree.map(lambda a: a.astype(data.dtype) if jnp.issubdtype(a.dtype, kind) else a, data.x)
+    leaves, structure = jax.tree.flatten(data.x)
+    whole = [k for k, leaf in enumerate(leaves) if jnp.issubdtype(leaf.dtype, jnp.integer)]
 
-    n = data.y.shape[-1]
-    try:
-        x = cast(jnp.number)
-        return data._replace(x=x), *trace_mean(mean, start, x, n)
-    except (TypeError, IndexError, ValueError):
-        if not any(jnp.issubdtype(leaf.dtype, jnp.integer) for leaf in jax.tree.leaves(data.x)):
-            raise
-    x = cast(jnp.floating)
-    return data._replace(x=x), *trace_mean(mean, start, x, n)
+    def trace(indices: list[int]) -> tuple[Data, Program, list[Any]]:
+        cast = [a if k in indices or a.dtype == bool else a.astype(data.dtype) for k, a in enumerate(leaves)]
+        x = structure.unflatten(cast)
+        return data._replace(x=x), *trace_mean(mean, start, x, data.y.shape)
+
+    with contextlib.suppress(*_INDEXING_ERRORS):
+        return trace([])
+    traced, indices = trace(whole), whole
+    for k in whole:
+        with contextlib.suppress(*_INDEXING_ERRORS):
+            fewer = [index for index in indices if index != k]
+            traced, indices = trace(fewer), fewer
+    return traced
 
 
 @full_precision("x", "y")
@@ -153,7 +175,7 @@ def nls(
     *,
     weights: ArrayLike | None = None,
     bounds: tuple[Any, Any] | None = None,
-    max_iterations: int = 2000,
+    max_iterations: int = 10_000,
 ) -> Solution:
     """Minimise `sum w (y - mean(params, x))^2` by damped Gauss-Newton, from `start`.
 

@@ -32,7 +32,9 @@ def _prepare(X: Array, weights: Array, _: Array) -> _Design:
     return _Design(factor, orthonormal_rows(factor, X, weights))
 
 
-def _through_basis(item: tuple[Array, Certificate], factor: Factor, X: Array, y: Array, weights: Array) -> Solution:
+def _through_basis(
+    item: tuple[Array, Certificate], factor: Factor, X: Array, y: Array, weights: Array
+) -> Solution:
     """The plane through the basis rows of the data as given, checked against the dual bound."""
     tau, certificate = item
     p, eps = X.shape[1], float(jnp.finfo(X.dtype).eps)
@@ -40,7 +42,9 @@ def _through_basis(item: tuple[Array, Certificate], factor: Factor, X: Array, y:
     rows = jnp.where(dropped[:, None] | dropped[None, :], jnp.eye(p, dtype=X.dtype), X[basis])
     targets = jnp.where(dropped, 0, y[basis])
     solve = functools.partial(lu_solve, lu_factor(lax.stop_gradient(rows)))
-    coef = implicit_root(lambda b: rows @ b - targets, solve(targets), solve, functools.partial(solve, trans=1))
+    coef = implicit_root(
+        lambda b: rows @ b - targets, solve(targets), solve, functools.partial(solve, trans=1)
+    )
     loss = sum_of_checks(y - X @ coef, tau, weights)
 
     # Rounding in the basis rows spreads to every residual, which matters when the fit is almost perfect.
@@ -48,14 +52,18 @@ def _through_basis(item: tuple[Array, Certificate], factor: Factor, X: Array, y:
     spread = jnp.minimum(jnp.linalg.norm(solve(R.T, trans=1)) / root_weight, eps**-0.25)
     rounding = 4 * eps * (1 + spread) * root_weight * (jnp.linalg.norm(R, axis=0) @ jnp.abs(coef))
     tolerance = eps**0.65
-    gap = jnp.abs(loss - certificate.lower_bound) / jnp.maximum(loss + rounding / tolerance, jnp.finfo(X.dtype).tiny)
+    gap = jnp.abs(loss - certificate.lower_bound) / jnp.maximum(
+        loss + rounding / tolerance, jnp.finfo(X.dtype).tiny
+    )
     optimality = lax.stop_gradient(jnp.maximum(gap, certificate.imbalance))
     status = status_of(certificate.optimal & (optimality <= tolerance), ~certificate.optimal)
     return Solution(coef, None, loss, optimality, certificate.pivots, status, dropped)
 
 
 @jax.jit
-def _solutions(certificates: Certificate, factor: Factor, X: Array, y: Array, weights: Array, tau: Array) -> Solution:
+def _solutions(
+    certificates: Certificate, factor: Factor, X: Array, y: Array, weights: Array, tau: Array
+) -> Solution:
     batch = (tau.ravel(), found(certificates))
     solutions = batch_map(_through_basis, batch, factor, X, y, weights, chunk=chunk_size(len(y) // 8 + 1))
     return jax.tree.map(lambda leaf: leaf.reshape(tau.shape + leaf.shape[1:]), solutions)
@@ -90,5 +98,7 @@ def quantreg(X: ArrayLike, y: ArrayLike, tau: ArrayLike, *, weights: ArrayLike |
     """
     data = linear_data(X, y, weights, needs_more_rows=True)
     levels = shaped("tau", tau, (), ("L",))
-    levels, invalid = checked("tau", levels, data.dtype, lambda t: (t > 0) & (t < 1), "strictly between 0 and 1")
+    levels, invalid = checked(
+        "tau", levels, data.dtype, lambda t: (t > 0) & (t < 1), "strictly between 0 and 1"
+    )
     return conclude(fit_batch(Estimator(_prepare, _fit), data, levels), data, invalid)

@@ -56,7 +56,9 @@ def _fit(design: _Design, X: Array, y: Array, weights: Array, options: Options) 
         target = tall.R @ solve_least_squares(tall.factor, tall.Z, target, jnp.ones_like(target)).coef
     scaled = solve_ridge(spectrum, target, outcome.lam)
     iterations = jnp.ones(len(scaled), jnp.int32)
-    return penalized_solution(scaled, iterations, standardized, outcome, (X, y, weights), options, loss_multiple=2)
+    return penalized_solution(
+        scaled, iterations, standardized, outcome, (X, y, weights), options, loss_multiple=2
+    )
 
 
 @full_precision("X", "y")

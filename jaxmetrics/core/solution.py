@@ -54,5 +54,7 @@ def invalidate(solution: Solution, invalid: Array, status: Status) -> Solution:
 
         return jax.tree.map(fill_leaf, leaves)
 
-    floats = {name: fill(jnp.nan, getattr(solution, name)) for name in ("coef", "intercept", "loss", "optimality")}
+    floats = {
+        name: fill(jnp.nan, getattr(solution, name)) for name in ("coef", "intercept", "loss", "optimality")
+    }
     return dataclasses.replace(solution, status=fill(int(status), solution.status), **floats)

@@ -22,7 +22,7 @@ _TASKS_PER_CORE = 8
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def chunk_size(elements_per_fit: int, *, on_cpu_at_most: int = 128) -> int:
+def chunk_size(elements_per_fit: int, *, on_cpu_at_most: int = 64) -> int:
     """How many fits to vectorise: what fits the cache on a CPU, what fills the device elsewhere."""
     if on_cpu():
         return max(1, min(_CPU_CHUNK_ELEMENTS // elements_per_fit, on_cpu_at_most))

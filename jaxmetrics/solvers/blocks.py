@@ -15,7 +15,9 @@ _LEAST_ROWS = 1024
 _PANEL_COLUMNS = 128
 
 
-def fold_rows(step: Callable[[T, Array, Array], T], start: T, X: Array, row_scale: Array, center: Array | None = None) -> T:
+def fold_rows(
+    step: Callable[[T, Array, Array], T], start: T, X: Array, row_scale: Array, center: Array | None = None
+) -> T:
     """Fold `step` over blocks of the rows of `diag(row_scale) (X - center)`, each with its scales."""
     n, p = X.shape
     count = max(1, n // max(_BLOCK_ELEMENTS // p, _LEAST_ROWS)) if on_cpu() else 1

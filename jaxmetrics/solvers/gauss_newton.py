@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
-import os
-K = dict(mu=1e-3, decay=1.0, down=0.1, geo=0) | eval(os.environ.get("K", "{}"))
-_UNROLLED_PARAMETERS = 8
+_INLINE_PARAMETERS = 8
+_FIRST_DAMPING = 1e-3
+_MAX_REJECTIONS = 16
 
 Residuals = Callable[[Array], Array]
 Bounds = tuple[Array, Array] | None
@@ -55,7 +55,7 @@ def tolerance(dtype: jnp.dtype) -> float:
 def _solve_positive(matrix: Array, rhs: Array) -> Array:
     """Solve for a matrix `rhs`. Tiny systems are eliminated inline, where LAPACK would cost a call per fit."""
     p = len(matrix)
-    if p > _UNROLLED_PARAMETERS:
+    if p > _INLINE_PARAMETERS:
         return cho_solve((lax.linalg.cholesky(matrix, symmetrize_input=False), True), rhs)
 
     def eliminate(k: Array, table: Array) -> Array:
@@ -121,14 +121,16 @@ def minimize(residuals: Residuals, start: Array, bounds: Bounds, data_size: Arra
         noise = 64 * rounding(old) * jnp.sqrt(old.loss)
         blurred = jnp.maximum(predicted, jnp.abs(old.loss - new.loss)) <= noise
         gain = jnp.where(blurred, step @ (old.descent + new.descent), old.loss - new.loss) / predicted
-        accept = first | (_is_finite(new) & (predicted > 0) & (gain > 1e-4))
+        # A long step onto a plateau, where a parameter no longer matters, lowers the loss and then strands it.
+        stranded = (jnp.diagonal(new.curvature) < 1e-4 * jnp.diagonal(old.curvature)).any()
+        accept = first | (_is_finite(new) & (predicted > 0) & (gain > 1e-4) & ~stranded)
 
         point = jax.tree.map(lambda a, b: jnp.where(accept, a, b), new, old)
         rejections = jnp.where(accept, 0, state.rejections + 1)
-        change = jnp.where(accept, jnp.maximum(K["down"], 1 - (2 * gain - 1) ** 3), 2 ** rejections.astype(dtype))
+        change = jnp.where(accept, jnp.maximum(0.1, 1 - (2 * gain - 1) ** 3), 2 ** rejections.astype(dtype))
         damping = jnp.where(first, state.damping, jnp.maximum(state.damping * change, eps**2))
-        # Remembering a column's largest size stops a parameter from running off along a plateau.
-        scale = jnp.maximum(K["decay"] * state.scale, jnp.diagonal(point.curvature))
+        # A fading memory of each column's size keeps the damping on a parameter that nears a plateau.
+        scale = jnp.maximum(state.scale / 2, jnp.diagonal(point.curvature))
 
         held = _at_bound(point, bounds)
         descent = jnp.where(held, 0, point.descent)
@@ -139,11 +141,15 @@ def minimize(residuals: Residuals, start: Array, bounds: Bounds, data_size: Arra
         return _State(point, damping, scale, rejections, step, optimality, state.iterations + 1)
 
     def unfinished(state: _State) -> Array:
-        return (state.optimality > goal) & (state.iterations < limit) & (state.rejections < 16)
+        return (state.optimality > goal) & (state.iterations < limit) & (state.rejections < _MAX_REJECTIONS)
 
     zeros, one = jnp.zeros_like(start), jnp.ones((), dtype)
     blank = _Point(start, one, zeros, jnp.diag(zeros))
-    end = lax.while_loop(unfinished, iterate, _State(blank, K["mu"] * one, zeros, jnp.int32(0), zeros, one, jnp.int32(-1)))
+    end = lax.while_loop(
+        unfinished,
+        iterate,
+        _State(blank, _FIRST_DAMPING * one, zeros, jnp.int32(0), zeros, one, jnp.int32(-1)),
+    )
 
     held, diagonal = _at_bound(end.point, bounds), jnp.diagonal(end.point.curvature)
     inflation = diagonal * jnp.diagonal(_solve_positive(_damped(end.point, held, 0), jnp.diag(zeros + 1)))

@@ -33,7 +33,9 @@ def triangularize(X: Array, row_scale: Array) -> Array:
         return jnp.linalg.qr(X * row_scale[:, None], mode="r")
 
     def householder() -> Array:
-        return fold_rows(lambda R, block, _: jnp.linalg.qr(jnp.vstack([R, block]), mode="r"), 0 * eye, X, row_scale)
+        return fold_rows(
+            lambda R, block, _: jnp.linalg.qr(jnp.vstack([R, block]), mode="r"), 0 * eye, X, row_scale
+        )
 
     # Cholesky is several times faster, and kept only when the columns are so far from collinear that
     # squaring the condition number costs no digits that matter. A failed one holds NaN and is not kept.
@@ -54,7 +56,7 @@ def decide_rank(R: Array) -> Factor:
     def drop_first(factor: Factor) -> Factor:
         # A collinear column spoils the diagonal after it, so only the first one can be trusted.
         dropped = factor.dropped | (jnp.arange(p) == jnp.argmax(collinear(factor))) | (tolerance == 0)
-        stacked = jnp.vstack([jnp.where(dropped, 0, R), jnp.diag(dropped.astype(R.dtype))])
+        stacked = jnp.vstack([jnp.where(dropped[None], 0, R), jnp.diag(dropped.astype(R.dtype))])
         return Factor(jnp.linalg.qr(stacked, mode="r"), dropped)
 
     return lax.while_loop(lambda f: collinear(f).any(), drop_first, Factor(R, jnp.zeros(p, bool)))

@@ -1,5 +1,6 @@
 """Order statistics of a long vector without sorting it, which is slow in XLA."""
 
+import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -47,7 +48,9 @@ def threshold(keys: Array, weights: Array | int, budget: Array | int, guess: Arr
     def narrow(bracket: _Bracket) -> _Bracket:
         low, high = bracket.low, bracket.high
         # Near zero the total is about proportional to the threshold.
-        secant = _ordinal(jnp.where(bracket.steps == 0, guess, bracket.trial * (0.92 * budget / bracket.total)))
+        secant = _ordinal(
+            jnp.where(bracket.steps == 0, guess, bracket.trial * (0.92 * budget / bracket.total))
+        )
         middle = (low & high) + ((low ^ high) >> 1)
         trial = jnp.where((bracket.steps < _SECANT_STEPS) & (low < secant) & (secant < high), secant, middle)
         total = jnp.where(keys <= _value(trial), weights, 0).astype(keys.dtype).sum()
@@ -61,11 +64,12 @@ def threshold(keys: Array, weights: Array | int, budget: Array | int, guess: Arr
 
 def _positions(mask: Array, size: int) -> Array:
     """`size` indices of true entries, filled out with `len(mask)`. Packing bits shortens the running sum."""
-    bits = jnp.arange(WORD, dtype=jnp.uint32)[:, None]
-    words = (mask.reshape(WORD, -1).astype(jnp.uint32) << bits).sum(0, dtype=jnp.uint32)
+    # The barrier and the unrolled sum let XLA vectorise this; a reduction runs twenty times slower.
+    rows = lax.optimization_barrier(mask).reshape(WORD, -1)
+    words = functools.reduce(jnp.bitwise_or, (rows[bit].astype(jnp.uint32) << bit for bit in range(WORD)))
     ends = jnp.cumsum(lax.population_count(words).astype(jnp.int32))
     slots = jnp.arange(size, dtype=jnp.int32)
-    column = jnp.searchsorted(ends, slots, side="right")
+    column = jnp.searchsorted(ends, slots, side="right", method="scan_unrolled")
     word, above = words[column], (ends[column] - slots).astype(jnp.uint32)
     bit = jnp.zeros(size, jnp.uint32)
     for width in (16, 8, 4, 2, 1):

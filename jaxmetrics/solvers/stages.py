@@ -18,7 +18,9 @@ DONE = -1
 @functools.partial(jax.jit, static_argnames=("stage", "index"))
 def _repeat(stage: Stage, index: int, arguments: tuple[Any, ...], state: State) -> State:
     step, setting = stage
-    return lax.while_loop(lambda state: state.stage == index, functools.partial(step, setting, *arguments), state)
+    return lax.while_loop(
+        lambda state: state.stage == index, functools.partial(step, setting, *arguments), state
+    )
 
 
 def run_stages(stages: Sequence[Stage], arguments: tuple[Any, ...], state: State) -> State:

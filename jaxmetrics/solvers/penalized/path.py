@@ -1,11 +1,13 @@
 """The path over `lam`, from the largest down: a block of penalties at a time, on a working set of columns."""
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import DTypeLike
 
 from jaxmetrics.losses import penalty as penalty_value
 from jaxmetrics.solvers.penalized.active_set import polish
@@ -13,9 +15,9 @@ from jaxmetrics.solvers.penalized.problem import Columns, Penalty, Problem, tole
 from jaxmetrics.solvers.penalized.proximal import Iterate, accelerate
 from jaxmetrics.solvers.stages import DONE, run_stages
 
-import os
-K = dict(block=10, loose=1e-2, top=1.4, ratio=4, budget=1.0) | eval(os.environ.get("K", "{}"))
-_BLOCK = K["block"]
+_BLOCK = 10
+_LOOSE_TOLERANCE = 1e-2
+_LEAST_WORKING_SET = 256
 _ALWAYS_POLISH = 128
 _MAX_POLISHES = 8
 _MAX_WORKING_SETS = 200
@@ -33,65 +35,83 @@ class _Path(NamedTuple):
     working_sets: Array
 
 
+class _Pass(NamedTuple):
+    now: Iterate
+    steps: Array
+    target: Array
+    optimal: Array
+    again: Array
+
+
 def working_set_sizes(problem: Problem) -> list[int]:
     """Each size is compiled apart, so there are few. A LASSO's support is at most n; one size just holds it."""
     p = len(problem.c)
-    snug = int(K["top"] * len(problem.gram.Z)) if isinstance(problem.gram, Columns) else p
-    sizes = (16 * round(snug * K["ratio"] ** k / 16) for k in range(-8, 12))
-    return [size for size in sizes if _ALWAYS_POLISH < size <= p // 2 and isinstance(problem.gram, Columns)] + [p]
+    snug = int(1.3 * len(problem.gram.Z)) if isinstance(problem.gram, Columns) else p
+    sizes = (16 * round(snug * 4.0**k / 16) for k in range(-8, 12))
+    return [
+        size for size in sizes if _LEAST_WORKING_SET < size <= p // 2 and isinstance(problem.gram, Columns)
+    ] + [p]
 
 
-def _working_set(problem: Problem, penalty: Penalty, now: Iterate, size: int) -> tuple[Problem, Array]:
+class _WorkingSet(NamedTuple):
+    problem: Problem
+    columns: Array | slice
+    expand: Callable[[Array, Array], Iterate]
+    """From its coefficients and a curvature to the iterate on all columns, with exact correlations."""
+
+
+def _working_set(
+    problem: Problem, penalty: Penalty, now: Iterate, size: int, dtype: DTypeLike
+) -> _WorkingSet:
     """The columns in use by any penalty of the block, then those nearest to entering."""
     if size == len(problem.c):
-        return problem, jnp.arange(size)
+        return _WorkingSet(
+            problem, slice(None), lambda coef, bound: Iterate(coef, problem.correlation(coef), bound)
+        )
     urgency = jnp.abs(now.correlation) / (penalty.l1 + tolerance(now.coef.dtype) * penalty.unit)
     score = jnp.where(now.coef != 0, jnp.inf, urgency).max(0)
     columns = lax.top_k(score.astype(jnp.float32), size)[1]
-    return problem.restrict(columns), columns
+    small, correlation = problem.restrict(columns, dtype)
+
+    def expand(coef: Array, curvature: Array) -> Iterate:
+        return Iterate(jnp.zeros_like(now.coef).at[:, columns].set(coef), correlation(coef), curvature)
+
+    return _WorkingSet(small, columns, expand)
 
 
-def _expand(problem: Problem, columns: Array, coef: Array) -> tuple[Array, Array]:
-    """The coefficients and correlations of all the columns."""
-    full = jnp.zeros((len(coef), len(problem.c)), coef.dtype).at[:, columns].set(coef, unique_indices=True)
-    return full, problem.correlation(full)
-
-
-def _extrapolate(problem: Problem, now: Iterate, solved: Array, upcoming: Array) -> Iterate:
+def _extrapolate(now: Iterate, solved: Array, upcoming: Array) -> Iterate:
     """The LASSO path is piecewise linear in `lam`, so the last piece predicts the next block."""
     gap = solved[-1] - solved[-2]
     reach = jnp.where(gap < 0, jnp.minimum((upcoming - solved[-1]) / gap, 2 * len(solved)), 0)[:, None]
-    last = now.coef[-1:]
-    coef = last + reach * (last - now.coef[-2:-1])
-    coef = jnp.where(coef * last > 0, coef, 0)
-    return Iterate(coef, problem.correlation(coef), now.curvature)
+    coef, correlation = (rows[-1:] + reach * (rows[-1:] - rows[-2:-1]) for rows in now[:2])
+    return Iterate(coef, correlation, now.curvature)
 
 
 def _descend(size: int, problem: Problem, lams: Array, path: _Path) -> _Path:
     """Take proximal steps on one working set, and decide what the block needs next."""
     p, goal = len(problem.c), tolerance(lams.dtype) * 0.9
-    budget = max(48, int(K["budget"] * size))
+    budget = max(48, 3 * size // 4)  # about what Newton steps would cost
     lam = lams[path.block]
     penalty = problem.penalty(lam)
-    small, columns = _working_set(problem, penalty, path.now, size)
+    small, columns, expand = _working_set(problem, penalty, path.now, size, jnp.float32)
     outside = jnp.ones(p, bool).at[columns].set(False)
 
-    def tighten(state: tuple[Iterate, Array, Array, Array]) -> tuple[Iterate, Array, Array, Array]:
-        now, count, target, _ = state
+    def tighten(state: _Pass) -> _Pass:
+        now = state.now
         inside = Iterate(now.coef[:, columns], now.correlation[:, columns], now.curvature)
-        inside, steps = accelerate(small, small.penalty(lam), inside, target, budget - count)
-        now = Iterate(*_expand(problem, columns, inside.coef), inside.curvature)
-        missed = (outside[None] & (penalty.violations(now.coef, now.correlation) > goal)).any()
-        return now, count + steps, jnp.full_like(target, goal), (target > goal) & ~missed
+        inside, steps = accelerate(small, small.penalty(lam), inside, state.target, budget - state.steps)
+        now = expand(inside.coef, inside.curvature)
+        violated = ~(penalty.violations(now.coef, now.correlation).max(0) <= goal)
+        again = violated.any() & ~(violated & outside).any() & ((steps > 0) | (state.target > goal))
+        return _Pass(
+            now, state.steps + steps, jnp.full_like(state.target, 0.7 * goal), ~violated.any(), again
+        )
 
-    if size == p:
-        now, count = accelerate(problem, penalty, path.now, goal, budget)
-    else:
-        # A loose pass first shows whether the working set lacks a column, before digits are spent on it.
-        start = (path.now, jnp.int32(0), jnp.array(K["loose"], lams.dtype), jnp.array(True))
-        now, count, _, _ = lax.while_loop(lambda state: state[3], tighten, start)
+    # A loose pass first shows whether the working set lacks a column, before digits are spent on it.
+    target = jnp.array(_LOOSE_TOLERANCE if size < p else 0.7 * goal, lams.dtype)
+    start = _Pass(path.now, jnp.int32(0), target, jnp.array(False), jnp.array(True))
+    now, count, _, optimal, _ = lax.while_loop(lambda state: state.again, tighten, start)
 
-    optimal = penalty.violations(now.coef, now.correlation).max() <= goal
     crowded = ~optimal & ((now.coef != 0).any(0).sum() > 0.9 * size) & (size < p)
     slow = ~optimal & (count >= budget) & ~crowded
     needs_polish = slow | ((p <= _ALWAYS_POLISH) & (path.polishes == 0))
@@ -99,7 +119,7 @@ def _descend(size: int, problem: Problem, lams: Array, path: _Path) -> _Path:
     finished = (optimal & ~needs_polish) | hopeless | jnp.isnan(now.correlation.sum())
 
     block = path.block + finished
-    upcoming = _extrapolate(problem, now, lam, lams[block]) if len(lams) > 1 else now
+    upcoming = _extrapolate(now, lam, lams[block]) if len(lams) > 1 else now
     stage = path.stage + (~finished * (2 * crowded + needs_polish)).astype(jnp.int32)
     return _Path(
         path.coefs.at[path.block].set(now.coef),
@@ -114,7 +134,7 @@ def _descend(size: int, problem: Problem, lams: Array, path: _Path) -> _Path:
 
 def _polish_block(size: int, problem: Problem, lams: Array, path: _Path) -> _Path:
     lam = lams[path.block]
-    small, columns = _working_set(problem, problem.penalty(lam), path.now, size)
+    small, columns, expand = _working_set(problem, problem.penalty(lam), path.now, size, lams.dtype)
 
     def polish_one(neighbour: Array, item: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
         # Slow proximal steps leave many wrong signs; the last penalty's solution may have fewer.
@@ -128,7 +148,7 @@ def _polish_block(size: int, problem: Problem, lams: Array, path: _Path) -> _Pat
     coefs, steps = lax.scan(polish_one, before, (lam, path.now.coef[:, columns]))[1]
     return path._replace(
         iterations=path.iterations.at[path.block].add(steps),
-        now=Iterate(*_expand(problem, columns, coefs), path.now.curvature),
+        now=expand(coefs, path.now.curvature),
         stage=path.stage - 1,
         polishes=path.polishes + 1,
     )

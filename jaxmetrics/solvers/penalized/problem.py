@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
+from jax.typing import DTypeLike
 
 LinearMap = Callable[[Array], Array]
 
@@ -15,14 +16,21 @@ def _cholesky_solver(matrix: Array) -> LinearMap:
     return lambda rhs: cho_solve((factor, True), rhs)
 
 
+def _fitted(Z: Array, coef: Array) -> Array:
+    # The barrier keeps Z on the left, where XLA does not repack it.
+    return lax.optimization_barrier(Z @ coef.T).T
+
+
 class Gram(NamedTuple):
     G: Array
 
     def times(self, coef: Array) -> Array:
         return coef @ self.G
 
-    def restrict(self, columns: Array) -> "Gram":
-        return Gram(self.G[columns][:, columns])
+    def restrict(self, columns: Array, dtype: DTypeLike) -> "tuple[Gram, LinearMap]":
+        """The block of `columns`, in `dtype`, and `times` for coefficients that are zero outside them."""
+        rows = self.G[columns]
+        return Gram(rows[:, columns].astype(dtype)), lambda coef: coef @ rows
 
     def solver(self, active: Array, l2: Array) -> LinearMap:
         """Apply the inverse of `G + diag(l2)` on the active columns, and of the identity elsewhere.
@@ -40,11 +48,13 @@ class Columns(NamedTuple):
     Z: Array
 
     def times(self, coef: Array) -> Array:
-        return jnp.inner(coef, self.Z) @ self.Z
+        return _fitted(self.Z, coef) @ self.Z
 
-    def restrict(self, columns: Array) -> "Gram | Columns":
+    def restrict(self, columns: Array, dtype: DTypeLike) -> "tuple[Gram | Columns, LinearMap]":
         Z = self.Z[:, columns]
-        return Gram(Z.T @ Z) if len(columns) <= 2 * len(Z) else Columns(Z)
+        cast = Z.astype(dtype)
+        block = Gram(cast.T @ cast) if len(columns) <= 2 * len(Z) else Columns(cast)
+        return block, lambda coef: _fitted(Z, coef) @ self.Z
 
     def solver(self, active: Array, l2: Array) -> LinearMap:
         """As `Gram.solver`, through an n x n system (Woodbury) when that is the smaller."""
@@ -64,14 +74,12 @@ class Penalty(NamedTuple):
     unit: Array
     """What a violation of the optimality conditions is measured against."""
 
-    def shrink(self, point: Array, step: Array) -> Array:
-        """The proximal map."""
-        return (point - jnp.clip(point, -step * self.l1, step * self.l1)) / (1 + step * self.l2)
-
     def violations(self, coef: Array, correlation: Array) -> Array:
         """The distance from each KKT condition, where `correlation = c - G coef`, without units."""
         force = correlation - self.l2 * coef
-        distance = jnp.abs(force - jnp.where(coef == 0, jnp.clip(force, -self.l1, self.l1), self.l1 * jnp.sign(coef)))
+        distance = jnp.abs(
+            force - jnp.where(coef == 0, jnp.clip(force, -self.l1, self.l1), self.l1 * jnp.sign(coef))
+        )
         rounding = 4 * jnp.finfo(coef.dtype).eps * jnp.abs(coef).sum(-1, keepdims=True)
         return distance / (self.unit + rounding / tolerance(coef.dtype))
 
@@ -88,16 +96,18 @@ class Problem(NamedTuple):
     l2_weight: Array
     lam_unit: Array
     """One unit of `lam` in each column's gradient."""
-    largest_c: Array
+    c_scale: Array
 
     def penalty(self, lam: Array) -> Penalty:
         l1, l2, unit = (jnp.tensordot(lam, w, 0) for w in (self.l1_weight, self.l2_weight, self.lam_unit))
-        unit = jnp.clip(unit, 1e-6 * self.largest_c, self.largest_c) + jnp.finfo(unit.dtype).tiny
+        unit = jnp.clip(unit, 1e-6 * self.c_scale, self.c_scale) + jnp.finfo(unit.dtype).tiny
         return Penalty(l1, l2, unit)
 
     def correlation(self, coef: Array) -> Array:
         return jnp.broadcast_to(self.c, coef.shape) - self.gram.times(coef)
 
-    def restrict(self, columns: Array) -> "Problem":
+    def restrict(self, columns: Array, dtype: DTypeLike) -> "tuple[Problem, LinearMap]":
+        """The problem on `columns`, and the map from its coefficients to every column's correlation."""
+        block, times = self.gram.restrict(columns, dtype)
         vectors = (vector[columns] for vector in (self.c, self.l1_weight, self.l2_weight, self.lam_unit))
-        return Problem(self.gram.restrict(columns), *vectors, self.largest_c)
+        return Problem(block, *vectors, self.c_scale), lambda coef: self.c[None] - times(coef)

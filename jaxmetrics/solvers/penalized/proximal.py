@@ -1,15 +1,21 @@
-"""Accelerated proximal gradient (FISTA) with restarts and adaptive steps, for several penalties at once."""
+"""Accelerated proximal gradient for several penalties at once, each with its own step and momentum.
+
+The momentum is Polyak's heavy ball, which is stable at steps three times as long as FISTA's.
+
+Steps come in short bursts. A burst works in float32 on the change since it began, which needs few digits and
+is one matrix product per step. Between bursts, the curvature that it met sets the next step and momentum.
+"""
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxmetrics.solvers.penalized.problem import Penalty, Problem
+from jaxmetrics.solvers.penalized.problem import Columns, Gram, Penalty, Problem
 
-import os
-K = dict(relax=0.9, check=8) | eval(os.environ.get("K", "{}"))
-_STEPS_PER_CHECK = K["check"]
+_BURST = 8
+_FIRST_MOMENTUM = 0.3
 
 
 class Iterate(NamedTuple):
@@ -18,56 +24,94 @@ class Iterate(NamedTuple):
     coef: Array
     correlation: Array
     curvature: Array
-    """A column of estimates of the largest curvature met, whose inverse is the step."""
+    """A column of estimates of the largest curvature met."""
+
+
+class _Motion(NamedTuple):
+    """A burst's change in the coefficients and its last step, each also times the Gram matrix."""
+
+    change: Array
+    response: Array
+    velocity: Array
+    velocity_response: Array
 
 
 class _State(NamedTuple):
     now: Iterate
-    last_coef: Array
-    last_correlation: Array
-    age: Array
+    motion: _Motion
+    momentum: Array
+    moving: Array
+    steps: Array
 
 
-def _row_dot(a: Array, b: Array) -> Array:
-    return (a * b).sum(1, keepdims=True)
+def _burst(
+    rough: Gram | Columns, penalty: Penalty, state: _State, step: Array, unit: Array
+) -> tuple[_Motion, Array]:
+    """Take `_BURST` steps. Return their motion, in multiples of `unit`, and the coefficients they reach."""
+    coef, correlation, _ = state.now
+    shrink, force = 1 / (1 + step * penalty.l2), correlation - penalty.l2 * coef
+    low, high = (shrink * step * (force + side * penalty.l1) / unit for side in (-1, 1))
+    to_zero, low, high, shrink, step, momentum = (
+        values.astype(jnp.float32) for values in (-coef / unit, low, high, shrink, step, state.momentum)
+    )
+
+    def one_step(_: Array, motion: _Motion) -> _Motion:
+        point = shrink * (motion.change + momentum * motion.velocity - step * motion.response)
+        change = jnp.clip(to_zero, point + low, point + high)  # soft thresholding, less the coefficient
+        response = rough.times(change)
+        return _Motion(change, response, change - motion.change, response - motion.response)
+
+    zeros = jnp.zeros_like(to_zero)
+    motion = lax.fori_loop(0, _BURST, one_step, state.motion._replace(change=zeros, response=zeros))
+    return motion, jnp.where(motion.change == to_zero, 0, coef + unit * motion.change.astype(coef.dtype))
 
 
-def accelerate(problem: Problem, penalty: Penalty, start: Iterate, goal: Array | float, limit: Array | int) -> tuple[Iterate, Array]:
-    """Iterate until no row violates its KKT conditions by more than `goal`, or for `limit` steps."""
+def accelerate(
+    problem: Problem, penalty: Penalty, start: Iterate, goal: Array | float, limit: Array | int
+) -> tuple[Iterate, Array]:
+    """Iterate until no row violates its KKT conditions by more than `goal`, or for `limit` steps.
 
-    def violation(now: Iterate) -> Array:
-        return penalty.violations(now.coef, now.correlation).max(1, keepdims=True)
+    The correlations that come back hold float32 rounding, so recompute them before trusting the result.
+    """
+    dtype = start.coef.dtype
+    rough = jax.tree.map(lambda matrix: matrix.astype(jnp.float32), problem.gram)
+    unit = jnp.where(problem.c_scale > 0, problem.c_scale, 1)
 
-    # A row that starts at its optimum stays there, zeros and all.
-    moving = violation(start) > goal
+    def violated(now: Iterate) -> Array:
+        return penalty.violations(now.coef, now.correlation).max(1, keepdims=True) > goal
 
-    def step(_: Array, state: _State) -> _State:
-        coef, correlation, curvature = state.now
-        momentum = state.age / (state.age + 3)
-        # The correlation is linear in the coefficients, so one product per step serves both points.
-        ahead = coef + momentum * (coef - state.last_coef)
-        ahead_correlation = correlation + momentum * (correlation - state.last_correlation)
-        new = penalty.shrink(ahead + ahead_correlation / curvature, 1 / curvature)
-        new_correlation = problem.correlation(new)
+    def burst(state: _State) -> _State:
+        old, momentum = state.now, state.momentum
+        step = 1.8 * (1 + momentum) / old.curvature  # nine tenths of the longest that is stable
+        motion, coef = _burst(rough, penalty, state, step, unit)
 
-        move = new - ahead
-        met = _row_dot(move, ahead_correlation - new_correlation) / _row_dot(move, move)
-        too_long = met > curvature
-        accept = moving & ~too_long
-        uphill = _row_dot(move, new - coef) < 0
+        change, response, velocity, velocity_response = (values.astype(dtype) for values in motion)
+        products = [
+            change * (response + penalty.l2 * change),
+            change**2,
+            velocity * velocity_response,
+            velocity**2,
+        ]
+        sums = jnp.stack(products).sum(2, keepdims=True)
+        least, largest = sums[0] / sums[1], sums[2] / sums[3]
+        # A step that is too long makes the stiffest direction grow until it is all of the last step.
+        stable = (largest <= old.curvature) | (sums[3] == 0)
+        accept = state.moving & stable
+        raised = 1.1 * jnp.where(largest < jnp.inf, largest, 16 * old.curvature)
         now = Iterate(
-            jnp.where(accept, new, coef),
-            jnp.where(accept, new_correlation, correlation),
-            jnp.where(too_long, jnp.minimum(1.25 * met, 4 * curvature), curvature),
+            jnp.where(accept, coef, old.coef),
+            jnp.where(accept, old.correlation - unit * response, old.correlation),
+            jnp.where(stable | ~state.moving, old.curvature, raised),
         )
-        return _State(now, coef, correlation, jnp.where(accept & ~uphill, state.age + 1, 0))
+        # Critical damping of the slowest direction, which makes up most of a burst's change.
+        rate = jnp.sqrt(jnp.clip(least * step / 2, 0, 1))
+        momentum = jnp.where(accept & (rate >= 0), (1 - rate) ** 2, momentum)
+        motion = jax.tree.map(lambda values: jnp.where(accept, values, 0), motion)
+        return _State(now, motion, momentum, violated(now), state.steps + _BURST)
 
-    def steps(carry: tuple[_State, Array]) -> tuple[_State, Array]:
-        return lax.fori_loop(0, _STEPS_PER_CHECK, step, carry[0]), carry[1] + _STEPS_PER_CHECK
-
-    def unfinished(carry: tuple[_State, Array]) -> Array:
-        return (violation(carry[0].now) > goal).any() & (carry[1] < limit)
-
-    first = _State(start, start.coef, start.correlation, jnp.zeros_like(start.curvature))
-    end, count = lax.while_loop(unfinished, steps, (first, jnp.int32(0)))
-    return end.now, count
+    still = _Motion(*[jnp.zeros(start.coef.shape, jnp.float32)] * 4)
+    first = _State(
+        start, still, jnp.full_like(start.curvature, _FIRST_MOMENTUM), violated(start), jnp.int32(0)
+    )
+    end = lax.while_loop(lambda state: state.moving.any() & (state.steps < limit), burst, first)
+    return end.now, end.steps

@@ -30,7 +30,8 @@ def _decompose(A: Array, scale: Array) -> _SVD:
     order = jnp.argsort(-scale)
     V, s, Ut = jnp.linalg.svd((A * scale[None])[:, order].T, full_matrices=False)
     Vt = V[jnp.argsort(order)].T * scale[None]
-    noise = jnp.finfo(A.dtype).eps ** 0.8 * jnp.linalg.norm(Vt, axis=1)
+    least_scale = jnp.where(scale > 0, scale, jnp.inf).min()
+    noise = jnp.finfo(A.dtype).eps ** 0.8 * jnp.maximum(jnp.linalg.norm(Vt, axis=1), least_scale)
     return _SVD(Ut.T, jnp.where(s > noise, s, 0), Vt)
 
 

@@ -19,8 +19,6 @@ from jaxmetrics.solvers.selection import smallest
 _NEWTON_ROUNDS = 8
 _MAX_ROUNDS = 14
 _LINE_SEARCH_STEPS = 24
-import os
-K = dict(band=1.0, near=1.0, box=1.0, ridge=0.02, least=12) | eval(os.environ.get("K", "{}"))
 
 
 class _Round(NamedTuple):
@@ -32,15 +30,15 @@ class _Round(NamedTuple):
 
 def band_size(n: int, p: int) -> int:
     """About `sqrt(n p)` rows are in doubt after Newton steps. With its walls the band fills whole blocks."""
-    return CANDIDATES * math.ceil((max(K["band"] * math.sqrt(n * p), K["least"] * p, 64) + 2 * p) / CANDIDATES) - 2 * p
+    return CANDIDATES * math.ceil((max(math.sqrt(n * p), 12 * p, 64) + 2 * p) / CANDIDATES) - 2 * p
 
 
 def _newton_step(band: Array, length: Array, radius: Array, pull: Array) -> Array:
     """A Newton step, with the density of the residuals at zero estimated from the band."""
     p = len(pull)
-    scaled = band * jnp.where(length > 0, lax.rsqrt(length), 0)
+    scaled = band * jnp.where(length > 0, lax.rsqrt(length), 0)[None]
     curvature = scaled @ scaled.T
-    curvature += K["ridge"] * jnp.trace(curvature) / p * jnp.eye(p, dtype=band.dtype)
+    curvature += 0.005 * jnp.trace(curvature) / p * jnp.eye(p, dtype=band.dtype)
     return radius * cho_solve((lax.linalg.cholesky(curvature, symmetrize_input=False), True), pull)
 
 
@@ -100,8 +98,8 @@ def solve_on_bands(rows: Rows, plane: Plane, tau: Array) -> Attempt:
         newton = _newton_step(band, length, radius, pull)
         reach = jnp.linalg.norm(newton)
         # A move changes a typical row's distance by `reach / sqrt(p)`, and few by 2.5 times that.
-        near = (2.5 * reach <= K["near"] * radius * math.sqrt(p)) | (state.count >= _NEWTON_ROUNDS)
-        half_width = jnp.where(state.half_width > 0, state.half_width, near * K["box"] * jnp.maximum(2 * radius, reach))
+        near = (2.5 * reach <= radius * math.sqrt(p)) | (state.count >= _NEWTON_ROUNDS)
+        half_width = jnp.where(state.half_width > 0, state.half_width, near * jnp.maximum(2 * radius, reach))
         pivoting = half_width > 0
         vertex = _simplex_in_box(rows, band, band_resid, band_dual, pull, half_width)
 
@@ -119,11 +117,13 @@ def solve_on_bands(rows: Rows, plane: Plane, tau: Array) -> Attempt:
         attempt = Attempt(
             Plane(resid, dual, Q @ dual, band_radius),
             jnp.where(vertex.basis < 0, -1, chosen[vertex.basis]),
-            pivoting & vertex.optimal & ~on_wall & ((dual * resid).min() >= 0),
+            pivoting & vertex.optimal & ~on_wall & (dual * resid >= 0).all(),
             state.attempt.pivots + vertex.pivots,
         )
         return _Round(attempt, jnp.where(on_wall, 8 * half_width, half_width), state.count + 1)
 
     zero = jnp.int32(0)
-    start = _Round(Attempt(plane, jnp.zeros(p, jnp.int32), jnp.array(False), zero), jnp.zeros((), Q.dtype), zero)
+    start = _Round(
+        Attempt(plane, jnp.zeros(p, jnp.int32), jnp.array(False), zero), jnp.zeros((), Q.dtype), zero
+    )
     return lax.while_loop(lambda s: ~s.attempt.optimal & (s.count < _MAX_ROUNDS), one_round, start).attempt

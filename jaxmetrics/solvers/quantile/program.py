@@ -52,7 +52,7 @@ def orthonormal_rows(factor: Factor, X: Array, weights: Array) -> Rows:
     """Fold the weights into the rows, since `w rho(u) = rho(w u)`, and remove the columns' scales."""
     X, weights = lax.stop_gradient((X, weights))
     inverse = solve_triangular(factor.R, jnp.diag((~factor.dropped).astype(X.dtype)))
-    Q = (_pad(X) @ inverse).T * _pad(weights / jnp.sqrt(weights.max()))
+    Q = (_pad(X) @ inverse).T * _pad(weights / jnp.sqrt(weights.max()))[None]
     # A loop, because jax 0.10 would hold all of `Q**2` in memory.
     squares = lax.scan(lambda total, row: (total + row**2, None), jnp.zeros_like(Q[0]), Q)[0]
     return Rows(Q, jnp.sqrt(squares), Q @ jnp.ones_like(squares), factor.dropped)
@@ -75,5 +75,5 @@ def starting_plane(rows: Rows, resid: Array) -> Plane:
     bits = jnp.arange(1, len(resid) + 1, dtype=jnp.uint32) * jnp.uint32(0x9E3779B1)
     bits = (bits ^ (bits >> 15)) * jnp.uint32(0x85EBCA6B)
     offsets = (bits.astype(resid.dtype) / 2.0**31 - 1) * float(jnp.finfo(resid.dtype).eps) ** 0.75
-    resid = jnp.where(rows.length > 0, resid + offsets, 0)
+    resid += offsets
     return Plane(resid, sign(resid), rows.Q @ sign(resid), jnp.float32(1))

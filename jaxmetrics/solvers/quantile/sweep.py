@@ -60,7 +60,11 @@ def _solve_on_all_rows(rows: Rows, plane: Plane, tau: Array) -> Attempt:
 
 
 def _solve_next(
-    method: Callable[[Rows, Plane, Array], Attempt], rows: Rows, start: _Start, taus: Array, progress: _Progress
+    method: Callable[[Rows, Plane, Array], Attempt],
+    rows: Rows,
+    start: _Start,
+    taus: Array,
+    progress: _Progress,
 ) -> _Progress:
     """Try the next quantile. One that the bands cannot settle goes to the next stage, from the same plane."""
     _, solved, plane, certificates = progress
@@ -88,7 +92,9 @@ def _sweep(taus: Array, rows: Rows, start: _Start) -> Certificate:
     floats, integers = np.zeros(count, rows.Q.dtype), np.zeros(count, np.int32)
     blank = Certificate(np.zeros((count, p), np.int32), floats, floats, np.zeros(count, bool), integers)
     progress = _Progress(np.int32(0), np.int32(0), start.plane, blank)
-    return run_stages([(_solve_next, method) for method in methods], (rows, start, taus), progress).certificates
+    return run_stages(
+        [(_solve_next, method) for method in methods], (rows, start, taus), progress
+    ).certificates
 
 
 def solve_quantiles(rows: Rows, y: Array, weights: Array, taus: Array) -> Certificate:

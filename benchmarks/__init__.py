@@ -1,0 +1,1 @@
+"""Time each core estimator beside its fastest peer: `python -m benchmarks`."""

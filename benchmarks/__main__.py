@@ -1,0 +1,65 @@
+"""Print a Markdown table of our times beside the peers'. Exit with 1 on a wrong answer or a ratio too low."""
+
+import argparse
+import sys
+from importlib.metadata import version
+
+import numpy as np
+
+from benchmarks.measure import MissingPeerError, measure
+from benchmarks.rows import ROWS
+
+HEADINGS = [
+    "work",
+    "peer",
+    "peer (s)",
+    "ours (s)",
+    "ratio",
+    "least / target",
+    "first call (s)",
+    "peak MB",
+    "check",
+]
+
+
+def _print_cells(cells):
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def run_row(row, seed, repeats):
+    """Print the row, and return whether it passed."""
+    data = row.make(np.random.default_rng(seed))
+    ours = measure(row.ours, data, repeats)
+    try:
+        peer = measure(row.peer, data, repeats)
+    except MissingPeerError as error:
+        passed, peer_time, ratio, remark = True, "", "", f"peer missing: {error}"
+    else:
+        right, remark = row.check(data, ours.answer, peer.answer)
+        fast = peer.warm / ours.warm >= (row.least or 0)
+        passed, peer_time = right and fast, f"{peer.warm:.3f}"
+        ratio = f"{peer.warm / ours.warm:.2f}x{'' if fast else ' TOO SLOW'}" if right else "WRONG"
+    aims = " / ".join(f"{aim:g}x" if aim else "-" for aim in (row.least, row.target))
+    costs = [f"{ours.first:.1f}", f"{ours.peak_megabytes:.0f}"]
+    _print_cells([row.title, row.peer, peer_time, f"{ours.warm:.3f}", ratio, aims, *costs, remark])
+    return passed
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of: {', '.join(ROWS)} (default: all)")
+    parser.add_argument("--seed", type=int, default=0, help="for the simulated data")
+    parser.add_argument("--repeats", type=int, default=5, help="runs of each side, of which the best counts")
+    args = parser.parse_args()
+    if unknown := set(args.rows) - set(ROWS):
+        parser.error(f"no such row: {', '.join(sorted(unknown))}")
+
+    print(f"jax {version('jax')}, Python {sys.version.split()[0]}, seed {args.seed}\n")
+    _print_cells(HEADINGS)
+    _print_cells(["---"] * len(HEADINGS))
+    passed = [run_row(ROWS[name], args.seed, args.repeats) for name in args.rows or ROWS]
+    return 0 if all(passed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

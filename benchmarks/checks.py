@@ -1,0 +1,47 @@
+"""Each check takes the arrays, our answer and the peer's, and returns whether ours passes, with a remark."""
+
+import numpy as np
+
+from benchmarks.datasets import peak
+
+
+def quantile_loss(data, ours, theirs):
+    def losses(coefs):
+        resids = (data["y"] - data["X"] @ coef for coef in coefs.reshape(data["tau"].size, -1))
+        return np.array(
+            [np.sum(u * (tau - (u < 0))) for u, tau in zip(resids, data["tau"].ravel(), strict=True)]
+        )
+
+    excess = np.max(losses(ours) / losses(theirs) - 1)
+    return excess <= 1e-10, f"loss over peer's {excess:.0e}"
+
+
+def lasso_kkt(data, ours, theirs):
+    X, y, lam = data["X"], data["y"], data["lam"][:, None]
+
+    def violation(coefs):
+        force = (y - coefs @ X.T) @ X / len(y)
+        distance = np.where(coefs == 0, np.abs(force) - lam, np.abs(force - lam * np.sign(coefs)))
+        return np.max(distance / np.maximum(lam, 1e-6 * lam.max()))
+
+    mine, peers = violation(ours), violation(theirs.reshape(ours.shape))
+    return mine <= 1e-6, f"KKT/lam {mine:.0e}, peer {peers:.0e}"
+
+
+def peak_loss(data, ours, theirs):
+    def losses(params):
+        return ((peak(params.T[:, :, None], data["x"], np) - data["y"]) ** 2).sum(1)
+
+    excess = np.max(losses(ours) / losses(theirs) - 1)
+    return excess <= 1e-10, f"loss over peer's {excess:.0e}"
+
+
+def same_coefficients(data, ours, theirs):
+    difference = np.abs(ours - theirs).max() / np.abs(theirs).max()
+    return difference <= 1e-8, f"coefficients within {difference:.0e}"
+
+
+def same_standard_errors(data, ours, theirs):
+    """The two sides draw their own resamples, so they agree only to simulation error."""
+    difference = np.abs(ours.ravel() / theirs - 1).max()
+    return difference <= 5 / np.sqrt(data["draws"]), f"errors within {difference:.0%}"

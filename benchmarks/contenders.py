@@ -1,0 +1,96 @@
+"""The timed calls. Each takes the arrays and returns a function, so that imports stay out of the timing."""
+
+import numpy as np
+
+from benchmarks.datasets import peak
+
+
+def _coef(solution):
+    if not solution.converged.all():
+        raise RuntimeError(f"{np.sum(~solution.converged)} fits did not converge")
+    return solution.coef
+
+
+def _resampling_weights(n, draws):
+    rng = np.random.default_rng(1)
+    return np.stack([np.bincount(rng.integers(n, size=n), minlength=n) for _ in range(int(draws))])
+
+
+def quantreg(X, y, tau):
+    from jaxmetrics import core
+
+    return lambda: _coef(core.quantreg(X, y, tau))
+
+
+def quantreg_bootstrap(X, y, tau, draws):
+    from jaxmetrics import core
+
+    return lambda: _coef(core.quantreg(X, y, tau, weights=_resampling_weights(len(y), draws))).std(0)
+
+
+def ols(X, y):
+    from jaxmetrics import core
+
+    return lambda: _coef(core.ols(X, y))
+
+
+def ols_bootstrap(X, y, draws):
+    from jaxmetrics import core
+
+    return lambda: _coef(core.ols(X, y, weights=_resampling_weights(len(y), draws))).std(0)
+
+
+def lasso(X, y, lam):
+    from jaxmetrics import core
+
+    return lambda: _coef(core.lasso(X, y, lam))
+
+
+def ridge(X, y, lam):
+    from jaxmetrics import core
+
+    return lambda: _coef(core.ridge(X, y, lam))
+
+
+def nls(x, y, start):
+    import jax.numpy as jnp
+
+    from jaxmetrics import core
+
+    return lambda: _coef(core.nls(lambda params, x: peak(params, x, jnp), start, x, y))
+
+
+def optimistix_lm(x, y, start):
+    import jax
+    import optimistix
+
+    jax.config.update("jax_enable_x64", True)
+
+    @jax.jit
+    @jax.vmap
+    def fit(curve):
+        solver = optimistix.LevenbergMarquardt(rtol=1e-8, atol=1e-8)
+        return optimistix.least_squares(
+            lambda b, _: peak(b, x, jax.numpy) - curve, solver, start, throw=False
+        ).value
+
+    return lambda: np.asarray(fit(y))
+
+
+def sklearn_lasso(X, y, lam):
+    from sklearn.linear_model import lasso_path
+
+    # Its fastest form: one symmetric product, and no checks or copies of X.
+    options = {"alphas": lam, "tol": 1e-8, "max_iter": 100_000, "check_input": False, "copy_X": False}
+    return lambda: lasso_path(X, y, precompute=X.T @ X, Xy=y @ X, **options)[1].T
+
+
+def sklearn_ridge(X, y, lam):
+    from sklearn.linear_model import ridge_regression
+
+    # A copy of y per penalty makes scikit-learn share one decomposition.
+    return lambda: ridge_regression(X, np.tile(y[:, None], len(lam)), len(y) * lam, solver="svd")
+
+
+def numpy_lstsq(X, y):
+    return lambda: np.linalg.lstsq(X, y)[0]

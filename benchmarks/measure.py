@@ -1,0 +1,72 @@
+"""Time one contender in a process of its own, so that its first call and its memory are its own."""
+
+import multiprocessing
+import resource
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks import contenders
+
+_R_PACKAGE_MISSING = 3
+
+
+class MissingPeerError(Exception):
+    pass
+
+
+class Timing(NamedTuple):
+    answer: np.ndarray
+    warm: float
+    first: float = np.nan
+    peak_megabytes: float = np.nan
+
+
+def _time_here(name, folder, repeats):
+    call = getattr(contenders, name)(**np.load(folder / "data.npz"))
+    seconds = []
+    for _ in range(1 + repeats):
+        began = time.perf_counter()
+        answer = call()
+        seconds.append(time.perf_counter() - began)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return Timing(answer, min(seconds[1:]), seconds[0], peak)
+
+
+def _time_python(name, data, folder, repeats):
+    np.savez(folder / "data.npz", **data)
+    # A fork server is small, so its children do not inherit this process's peak memory.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+        try:
+            return pool.submit(_time_here, name, folder, repeats).result()
+        except ModuleNotFoundError as error:
+            raise MissingPeerError(str(error)) from None
+
+
+def _time_r(name, data, folder, repeats):
+    if not shutil.which("Rscript"):
+        raise MissingPeerError("Rscript is not on the PATH")
+    for key, array in data.items():
+        matrix = array.reshape(len(np.atleast_1d(array)), -1)
+        np.concatenate([matrix.shape, matrix.ravel("F")]).tofile(folder / f"{key}.f64")
+    run = subprocess.run(
+        ["Rscript", Path(__file__).with_name("peers.R"), name, folder, str(repeats)], check=False
+    )
+    if run.returncode == _R_PACKAGE_MISSING:
+        raise MissingPeerError("its R package is not installed")
+    run.check_returncode()
+    values = np.fromfile(folder / "answer")
+    return Timing(values[1:], values[0])
+
+
+def measure(name, data, repeats):
+    with tempfile.TemporaryDirectory() as folder:
+        timer = _time_r if name.startswith("R:") else _time_python
+        return timer(name.removeprefix("R:"), data, Path(folder), repeats)

@@ -1,0 +1,38 @@
+# Usage: Rscript peers.R PEER FOLDER REPEATS
+# Reads FOLDER/*.f64 (rows, columns, then values by column) and writes the best time, then the answer.
+args <- commandArgs(trailingOnly = TRUE)
+for (path in list.files(args[2], "[.]f64$", full.names = TRUE)) {
+  raw <- readBin(path, "double", file.size(path) / 8)
+  assign(sub("[.]f64$", "", basename(path)), drop(matrix(raw[-(1:2)], raw[1], raw[2])))
+}
+
+lasso_path <- function(thresh) {
+  as.matrix(glmnet(X, y, lambda = lam, thresh = thresh, maxit = 1e7)$beta)
+}
+bootstrap_se <- function(method) {
+  sapply(tau, function(level) apply(boot.rq(X, y, level, R = draws, bsmethod = method)$B, 2, sd))
+}
+peers <- list(
+  pfnb = list("quantreg", function() rq.fit.pfnb(X, y, tau)$coefficients),
+  pfn = list("quantreg", function() rq.fit.pfn(X, y, tau)$coefficients),
+  pxy = list("quantreg", function() {
+    draws_by_row <- boot.rq.pxy(X, y, matrix(sample(length(y), length(y) * draws, TRUE), length(y)),
+                                tau, rq.fit.fnb(X, y, tau)$coefficients)
+    apply(draws_by_row, 2, sd)
+  }),
+  xy = list("quantreg", function() bootstrap_se("xy")),
+  glmnet_tight = list("glmnet", function() lasso_path(1e-12)),
+  glmnet_default = list("glmnet", function() lasso_path(1e-7)),
+  vcovBS = list("sandwich", function() sqrt(diag(vcovBS(lm(y ~ X - 1), R = draws))))
+)
+
+peer <- peers[[args[1]]]
+if (!suppressMessages(require(peer[[1]], character.only = TRUE))) quit(status = 3)
+set.seed(1)
+best <- Inf
+for (run in seq_len(as.integer(args[3]))) {
+  began <- Sys.time()
+  answer <- suppressWarnings(peer[[2]]())
+  best <- min(best, as.numeric(Sys.time() - began, units = "secs"))
+}
+writeBin(c(best, as.vector(answer)), file.path(args[2], "answer"))

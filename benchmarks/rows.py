@@ -1,0 +1,90 @@
+"""The work to time, with its peer and the ratios that we aim at."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks import checks, datasets
+from benchmarks.datasets import PERCENTILES
+
+
+class Row(NamedTuple):
+    title: str
+    make: Callable
+    ours: str
+    peer: str
+    """A function in `contenders`, or after `R:` an entry in `peers.R`."""
+    check: Callable
+    least: float | None = None
+    """The ratio below which the run fails."""
+    target: float | None = None
+
+
+def _quantiles(title, make, peer="R:pfnb", *, least, target):
+    return Row(title, make, "quantreg", peer, checks.quantile_loss, least, target)
+
+
+def _bootstrap(title, ours, peer, target, **shape):
+    return Row(
+        title, partial(datasets.linear, **shape), ours, peer, checks.same_standard_errors, target=target
+    )
+
+
+def _path(title, ours, peer, check, *ratios, n, p):
+    return Row(f"{title}, n={n:,}, p={p:,}", partial(datasets.sparse, n=n, p=p), ours, peer, check, *ratios)
+
+
+ROWS = {
+    "quantiles-large": _quantiles(
+        "99 quantiles, n=50,000, p=20",
+        partial(datasets.linear, n=50_000, p=20, tau=PERCENTILES),
+        least=6,
+        target=12,
+    ),
+    "quantiles-small": _quantiles(
+        "99 quantiles, n=5,000, p=10",
+        partial(datasets.linear, n=5_000, p=10, tau=PERCENTILES),
+        least=5,
+        target=10,
+    ),
+    "quantiles-wages": _quantiles("99 quantiles, CPS1988 wages", datasets.wages, least=5, target=10),
+    "median": _quantiles(
+        "median, n=1,000,000, p=10",
+        partial(datasets.linear, n=1_000_000, p=10, tau=0.5),
+        "R:pfn",
+        least=3,
+        target=6,
+    ),
+    "median-draws": _bootstrap(
+        "median, 500 draws, n=5,000, p=10",
+        "quantreg_bootstrap",
+        "R:pxy",
+        6,
+        n=5_000,
+        p=10,
+        tau=0.5,
+        draws=500,
+    ),
+    "decile-draws": _bootstrap(
+        "9 quantiles x 1,000 draws, n=500, p=5",
+        *("quantreg_bootstrap", "R:xy", 2),
+        **{"n": 500, "p": 5, "tau": np.arange(1, 10) / 10, "draws": 1000},
+    ),
+    "peaks": Row(
+        "10,000 Gaussian peaks, 100 points",
+        *(partial(datasets.peaks, count=10_000, n=100), "nls", "optimistix_lm", checks.peak_loss, 4, 8),
+    ),
+    "lasso-wide": _path("LASSO path", "lasso", "R:glmnet_tight", checks.lasso_kkt, 2, 4, n=500, p=5_000),
+    "lasso-wide-loose": _path("LASSO path", "lasso", "R:glmnet_default", checks.lasso_kkt, n=500, p=5_000),
+    "lasso-tall": _path("LASSO path", "lasso", "sklearn_lasso", checks.lasso_kkt, 0.6, 1, n=10_000, p=1_000),
+    "ridge": _path("ridge path", "ridge", "sklearn_ridge", checks.same_coefficients, n=10_000, p=1_000),
+    "ols": Row(
+        "OLS, n=1,000,000, p=20",
+        *(partial(datasets.linear, n=1_000_000, p=20), "ols", "numpy_lstsq", checks.same_coefficients),
+    ),
+    "ols-draws": _bootstrap(
+        "OLS, 1,000 draws, n=10,000, p=10", "ols_bootstrap", "R:vcovBS", 20, n=10_000, p=10, draws=1000
+    ),
+}
