@@ -24,11 +24,12 @@ def working_dtype(*arrays: Any) -> np.dtype:
 
 def _like_data(result: R, data: Any) -> R:
     leaves = jax.tree.leaves(data)
-    dtypes = [getattr(leaf, "dtype", None) for leaf in leaves]
-    floats = [
-        dtype for dtype in dtypes if isinstance(dtype, np.dtype) and jnp.issubdtype(dtype, jnp.floating)
+    # A frame or a list has no one dtype, and counts as float64.
+    dtypes = [
+        d if isinstance(d := getattr(leaf, "dtype", None), np.dtype) else np.dtype(float) for leaf in leaves
     ]
-    dtype = np.float32 if floats and all(dtype.itemsize <= 4 for dtype in floats) else np.float64
+    sizes = [dtype.itemsize for dtype in dtypes if jnp.issubdtype(dtype, jnp.floating)]
+    dtype = np.float32 if sizes and max(sizes) <= 4 else np.float64
     # A float64 JAX array would fall to float32 at its first use while x64 is off.
     on_device = any(isinstance(leaf, jax.Array) for leaf in leaves) and jnp.result_type(dtype) == dtype
 

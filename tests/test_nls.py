@@ -103,6 +103,22 @@ def test_perfect_fits_of_awkward_means(mean, start, truth, x64):
     np.testing.assert_allclose(fit.coef, truth, rtol=1e-10)
 
 
+def test_a_power_of_zero_leaves_the_derivative_finite(rng, x64):
+    def exponent(y):
+        return core.nls(lambda b, x: b[0] * x ** b[1], np.ones(2), X, y).coef[1]
+
+    y, direction = 2 * np.sqrt(X) + rng.normal(size=len(X)) / 10, rng.normal(size=len(X))
+    difference = (exponent(y + 1e-4 * direction) - exponent(y - 1e-4 * direction)) / 2e-4
+    np.testing.assert_allclose(jax.grad(exponent)(y) @ direction, difference, rtol=1e-5)
+
+
+def test_a_mean_with_a_while_loop():
+    def power(b, x):
+        return jax.lax.while_loop(lambda s: s[0] < 3, lambda s: (s[0] + 1, s[1] * b), (0, x))[1]
+
+    assert core.nls(power, 1.0, X, 8 * X).coef == pytest.approx(2)
+
+
 def test_a_small_network_has_more_parameters_than_the_inline_solver_takes(rng, x64):
     def network(b, x):
         return jnp.tanh(x @ b["in"]) @ b["out"]

@@ -57,6 +57,17 @@ def test_a_change_of_units_changes_only_units(fit, rng, unit):
     np.testing.assert_allclose(changed.coef * sizes / unit, fit(X, y, 1).coef, atol=1e-8)
 
 
+@pytest.mark.parametrize("fit", LINEAR.values(), ids=LINEAR)
+def test_float32_data_whose_squares_are_out_of_range_is_right_or_says_so(fit, rng):
+    X, y = regression(rng)
+    exact, compiled = fit(X, y, 1).coef, jax.jit(fit)
+    for size, unit in [(1e-25, 1), (1e25, 1), (1, 1e-25), (1, 1e25), (1e14, 1e-9), (1e-9, 1e3)]:
+        sizes = np.array([1, 1, 1, size])
+        solution = jax.device_get(compiled(X * sizes, y * unit, float(unit)))
+        assert not solution.converged.all() or np.allclose(solution.coef * sizes / unit, exact, atol=1e-3)
+    assert solution.converged.all()
+
+
 def test_batch_axes_lead_and_scalars_add_none(rng):
     X, y = regression(rng)
     for fit in (core.quantreg, core.lasso, core.ridge):

@@ -84,7 +84,9 @@ def test_vmap_of_grad_over_designs_with_unused_nan_rows(fit, rng):
     for X, y, value, slope in zip(Xs, ys, values, gradients[1], strict=True):
         kept, direction = (X[2:], y[2:], w[2:]), rng.normal(size=58)
         np.testing.assert_allclose(value, total(*kept), rtol=1e-8)
-        np.testing.assert_allclose(slope[2:] @ direction, central_difference(total, kept, [0, direction, 0]), atol=1e-5)
+        np.testing.assert_allclose(
+            slope[2:] @ direction, central_difference(total, kept, [0, direction, 0]), atol=1e-5
+        )
 
 
 @every_estimator

@@ -1,6 +1,6 @@
 """Estimators on arrays: pure functions that work under `jax.jit`, `vmap`, `grad` and `jacfwd`."""
 
-from jaxmetrics.core._data import ConvergenceWarning
+from jaxmetrics.core._fitting import ConvergenceWarning
 from jaxmetrics.core.elastic_net import elastic_net, lasso
 from jaxmetrics.core.nls import nls
 from jaxmetrics.core.ols import ols

@@ -1,9 +1,6 @@
-"""Regressors, outcome and weights: checked, cleaned by one row mask, and mapped over their batch."""
+"""Regressors, outcome and weights: checked, cleaned by one row mask, and put on the device."""
 
-import dataclasses
 import math
-import warnings
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -13,15 +10,8 @@ import numpy as np
 from jaxmetrics._arguments import namespace, reject, shaped
 from jaxmetrics._execution import in_transformation
 from jaxmetrics._precision import working_dtype
-from jaxmetrics.core.solution import Solution, invalidate
-from jaxmetrics.solvers.batching import batch_map, chunk_size
-from jaxmetrics.solvers.status import Status
 
 _ALIGNMENT = 64
-
-
-class ConvergenceWarning(RuntimeWarning):
-    """Some fits of a call did not converge."""
 
 
 class Data(NamedTuple):
@@ -50,7 +40,8 @@ def _used_rows(name: str, bad_rows: Any, weights: Any) -> Any:
     def message() -> str:
         *fit, row = np.argwhere(bad)[0]
         place = f"row {row}" + (f" of fit {fit[0]}" if fit else "")
-        return f"{name} must be finite where the weight is not zero; {bad.sum()} row(s) hold NaN or inf, first {place}"
+        found = f"{bad.sum()} row(s) hold NaN or inf, first {place}"
+        return f"{name} must be finite where the weight is not zero; {found}"
 
     return reject(bad, message).any(-1)
 
@@ -129,56 +120,3 @@ def linear_data(X: Any, y: Any, weights: Any, *, needs_more_rows: bool) -> Data:
         return data._replace(x=_to_device(data.x, data.dtype, n))
     X, y, weights = (_to_device(array, data.dtype, _padded_length(n)) for array in data[:3])
     return data._replace(x=X, y=y, weights=weights)
-
-
-@dataclasses.dataclass(frozen=True)
-class Estimator:
-    """An estimator in two steps, so that a batch of outcomes shares the work on the design.
-
-    Attributes:
-        prepare: `(x, weights, options) -> design`.
-        fit: `(design, x, y, weights, options) -> Solution`.
-    """
-
-    prepare: Callable[[Any, Any, Any], Any]
-    fit: Callable[[Any, Any, Any, Any, Any], Solution]
-
-    def __call__(self, item: dict[str, Any], shared: dict[str, Any], x: Any, options: Any) -> Solution:
-        given = shared | item
-        like = given["like"]
-        y, weights = (namespace(given[key]).asarray(given[key], like.dtype) for key in ("y", "weights"))
-        design = given["design"] if "design" in given else self.prepare(x, weights, options)
-        return self.fit(design, x, y, weights, options)
-
-
-def fit_batch(estimator: Estimator, data: Data, options: Any, *, chunk: int | None = None) -> Solution:
-    """Fit each outcome and set of weights. By default a CPU takes one at a time, and a GPU many."""
-    vectors = {"y": data.y, "weights": data.weights}
-    batch = {key: vector for key, vector in vectors.items() if vector.ndim == 2}
-    shared = {key: vector.astype(data.dtype) for key, vector in vectors.items() if vector.ndim == 1}
-    shared["like"] = np.zeros((), data.dtype)
-    if "weights" in shared:
-        shared["design"] = estimator.prepare(data.x, shared["weights"], options)
-    if not batch:
-        return estimator({}, shared, data.x, options)
-    chunk = chunk or chunk_size(data.x.size, on_cpu_at_most=1)
-    return batch_map(estimator, batch, shared, data.x, options, chunk=chunk)
-
-
-def conclude(solution: Solution, data: Data, invalid_options: Any = False) -> Solution:
-    """Inside a transformation, mark the fits that had bad input. Outside, warn once about failed fits."""
-    if in_transformation():
-        status = solution.status
-        invalid_data = jnp.expand_dims(data.invalid, range(jnp.ndim(data.invalid), status.ndim))
-        invalid = jnp.broadcast_to(invalid_data, status.shape) | jnp.broadcast_to(
-            invalid_options, status.shape
-        )
-        return invalidate(solution, invalid, Status.INVALID_INPUT)
-    codes = np.asarray(solution.status).ravel()
-    if codes.any():
-        counts = ", ".join(
-            f"{np.sum(codes == code)} {code.name}" for code in Status if code and code in codes
-        )
-        message = f"{np.count_nonzero(codes)} of {codes.size} fits did not converge ({counts}); see `status`"
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
-    return solution

@@ -55,7 +55,9 @@ class Program:
         return jax.core.eval_jaxpr(self._jaxpr, [], *constants, *jax.tree.leaves((params, x)))[0]
 
 
-def trace_mean(mean: Callable[[Any, Any], Array], params: Any, x: Any, y_shape: tuple[int, ...]) -> tuple[Program, list[Any]]:
+def trace_mean(
+    mean: Callable[[Any, Any], Array], params: Any, x: Any, y_shape: tuple[int, ...]
+) -> tuple[Program, list[Any]]:
     """The program of `mean` and the arrays that it closes over.
 
     Keying compiled code on the function itself would miss a change in a global that it reads, and would
@@ -68,7 +70,8 @@ def trace_mean(mean: Callable[[Any, Any], Array], params: Any, x: Any, y_shape: 
         fitted = jnp.asarray(mean(params, x))
         if fitted.shape not in (y_shape[-1:], ()):
             raise ValueError(
-                f"mean(params, x) must have shape {y_shape[-1:]} to match y, of shape {y_shape}; got {fitted.shape}"
+                f"mean(params, x) must have shape {y_shape[-1:]} to match y, of shape {y_shape}; "
+                f"got {fitted.shape}"
             )
         if jnp.iscomplexobj(fitted):
             raise TypeError(f"mean(params, x) must be real; got dtype {fitted.dtype}")

@@ -106,7 +106,7 @@ def penalized_solution(
 
     batch = (options.lam.ravel(), scaled, jnp.stack([intercept, loss], 1))
     scaled, summary = batch_map(_differentiable, batch, design, data, options, chunk=chunk_size(data[0].size))
-    status = status_of(optimality <= tolerance(scaled.dtype))
+    status = status_of((optimality <= tolerance(scaled.dtype)) & jnp.isfinite(loss))
     coef, dropped = scaled * design.inverse_length[None], jnp.broadcast_to(design.dropped, scaled.shape)
     solution = Solution(
         coef, summary[:, 0], loss_multiple * summary[:, 1], optimality, iterations, status, dropped

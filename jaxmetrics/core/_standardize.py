@@ -21,7 +21,7 @@ class Options(NamedTuple):
     standardize: Any
 
     def penalty_weights(self, scale: Array) -> tuple[Array, Array]:
-        """The L1 and L2 weights at `lam = 1`, for coefficients that are penalised after times `scale`."""
+        """The L1 and L2 weights at `lam = 1`, for coefficients that are penalised on the given `scale`."""
         factor = 1 if self.penalty_factor is None else self.penalty_factor
         return factor * self.l1_ratio * scale, factor * (1 - self.l1_ratio) * scale**2
 
@@ -71,11 +71,15 @@ def standardize(X: Array, weights: Array, options: Options) -> Standardized:
         drift = (share[:, None] * deviations).sum(0)
         variance = (share[:, None] * deviations**2).sum(0) - drift**2
     mean = rough_mean + drift
-    varies = variance > (4 * jnp.finfo(X.dtype).eps * mean) ** 2
+    info = jnp.finfo(X.dtype)
+    varies = variance > (4 * info.eps * mean) ** 2
 
     center = jnp.where(options.intercept, mean, 0)
     square = jnp.where(varies, variance, 0) + (mean - center) ** 2
+    # A column whose squares are out of range must fail the fit, not pass for a constant.
+    underflows = (mean != 0) & (variance + mean**2 < info.tiny / info.eps)
     inverse_length = jnp.where(square > 0, lax.rsqrt(square), 0)
+    inverse_length = jnp.where(underflows | ~jnp.isfinite(variance), jnp.nan, inverse_length)
     product: Gram | Columns
     if as_gram:
         product = Gram(

@@ -4,7 +4,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmetrics._precision import full_precision
-from jaxmetrics.core._data import Estimator, conclude, fit_batch
+from jaxmetrics.core._fitting import Estimator, conclude, fit_batch
 from jaxmetrics.core._penalized import penalized_arguments, penalized_solution
 from jaxmetrics.core._standardize import Options, Standardized, pose, standardize
 from jaxmetrics.core.solution import Solution

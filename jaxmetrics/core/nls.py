@@ -13,13 +13,16 @@ from jax.typing import ArrayLike
 
 from jaxmetrics._arguments import checked, namespace, real_array, reject, shaped
 from jaxmetrics._precision import full_precision, working_dtype
-from jaxmetrics.core._data import Data, Estimator, conclude, fit_batch, screen
+from jaxmetrics.core._data import Data, screen
+from jaxmetrics.core._fitting import Estimator, conclude, fit_batch
 from jaxmetrics.core._mean import Program, trace_mean
+from jaxmetrics.core._parameters import checked_bounds, checked_start
 from jaxmetrics.core.solution import Solution, invalidate, status_of
 from jaxmetrics.losses import sum_of_squares
 from jaxmetrics.solvers import gauss_newton
 from jaxmetrics.solvers.batching import chunk_size
 from jaxmetrics.solvers.implicit import found, implicit_root
+from jaxmetrics.solvers.stages import choose
 from jaxmetrics.solvers.status import Status
 
 _FEW_PARAMETERS = 8
@@ -57,19 +60,22 @@ def _fit(_: None, x: Any, y: Array, weights: Array, model: _Model) -> Solution:
 
     data = (model.constants, x, y, weights)
     fixed, fixed_start, fixed_bounds = lax.stop_gradient((data, start, bounds))
-    root_weights = jnp.sqrt(fixed[3])
+    # Measuring residuals against the outcome keeps their squares in range, whatever its unit.
+    root_weights, outcome = jnp.sqrt(fixed[3]), fixed[2]
+    unit = jnp.abs(root_weights * outcome).max()
+    scale = root_weights / jnp.where(unit > 0, unit, 1)
     minimum = found(
         gauss_newton.minimize(
-            lambda theta: root_weights * residuals(theta, *fixed),
+            lambda theta: scale * residuals(theta, *fixed),
             fixed_start,
             fixed_bounds,
-            sum_of_squares(*fixed[2:]),
+            jnp.sum((scale * outcome) ** 2),
             model.max_iterations,
         )
     )
 
     # Selecting keeps the NaN derivatives of a failed fit out of inputs that its batch shares.
-    data = jax.tree.map(lambda live, dead: jnp.where(minimum.finite, live, dead), data, fixed)
+    data = choose(minimum.finite, data, fixed)
 
     def loss(theta: Array) -> Array:
         return sum_of_squares(residuals(theta, *data), data[3])
@@ -101,59 +107,14 @@ def _is_number_list(node: Any) -> bool:
     return isinstance(node, list) and bool(node) and all(np.isscalar(item) for item in node)
 
 
-def _start(start: Any, dtype: np.dtype) -> tuple[Any, Any]:
-    leaves, structure = jax.tree.flatten(start)
-    arrays = [real_array("start", leaf) for leaf in leaves]
-    if not sum(array.size for array in arrays):
-        raise ValueError(f"start must hold at least one parameter; got {start!r}")
-    values, bad = zip(
-        *(checked("start", a, dtype, lambda v: abs(v) < np.inf, "finite") for a in arrays), strict=True
-    )
-    return structure.unflatten(values), sum(mask.any() for mask in bad) > 0
-
-
-def _bounds(bounds: Any, start: Any, dtype: np.dtype) -> tuple[tuple[Any, Any] | None, Any]:
-    if bounds is None:
-        return None, False
-
-    def like_start(limit: Any, default: float) -> Any:
-        def fill(value: Any, part: Any) -> Any:
-            array = real_array("bounds", default if value is None else value)
-            xp = namespace(array)
-            return jax.tree.map(lambda leaf: xp.broadcast_to(array.astype(dtype), leaf.shape), part)
-
-        if isinstance(start, dict) and isinstance(limit, dict):
-            limit = dict.fromkeys(start) | limit
-        elif isinstance(start, list | tuple) and np.ndim(start) == 1 and hasattr(limit, "__len__"):
-            limit = jax.tree.structure(start).unflatten(list(limit))
-        whole = not isinstance(start, dict | list | tuple) and hasattr(start, "shape")
-        return jax.tree.map(fill, limit, start, is_leaf=lambda node: whole or node is None)
-
-    try:
-        lower, upper = bounds
-        lower, upper = like_start(lower, -np.inf), like_start(upper, np.inf)
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"bounds must be (lower, upper), each a number, None or shaped like start: {error}"
-        ) from None
-    crossed = (
-        sum((~(low <= high)).any() for low, high in zip(*map(jax.tree.leaves, (lower, upper)), strict=True))
-        > 0
-    )
-    return (lower, upper), reject(
-        crossed, lambda: f"bounds must have lower <= upper; got {lower} and {upper}"
-    )
-
-
 def _trace(mean: Callable[[Any, Any], Array], start: Any, data: Data) -> tuple[Data, Program, list[Any]]:
     """Trace with whole numbers in `x` as floats, which cannot overflow, unless the mean indexes with them."""
-
     leaves, structure = jax.tree.flatten(data.x)
     whole = [k for k, leaf in enumerate(leaves) if jnp.issubdtype(leaf.dtype, jnp.integer)]
 
     def trace(indices: list[int]) -> tuple[Data, Program, list[Any]]:
         cast = [a if k in indices or a.dtype == bool else a.astype(data.dtype) for k, a in enumerate(leaves)]
-        x = structure.unflatten(cast)
+        x = jax.tree.unflatten(structure, cast)
         return data._replace(x=x), *trace_mean(mean, start, x, data.y.shape)
 
     with contextlib.suppress(*_INDEXING_ERRORS):
@@ -202,8 +163,8 @@ def nls(
     y = shaped("y", y, ("n",), ("B", "n"))
     x = jax.tree.map(lambda leaf: real_array("x", leaf), x, is_leaf=_is_number_list)
     data = screen("x", x, y, weights, working_dtype(y, *jax.tree.leaves(x)))
-    start, bad_start = _start(start, data.dtype)
-    limits, bad_bounds = _bounds(bounds, start, data.dtype)
+    start, bad_start = checked_start(start, data.dtype)
+    limits, bad_bounds = checked_bounds(bounds, start)
     steps = shaped("max_iterations", max_iterations, ())
     steps, bad_steps = checked("max_iterations", steps, data.dtype, lambda k: k >= 0, "zero or more")
     data, program, constants = _trace(mean, start, data)

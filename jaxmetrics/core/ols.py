@@ -6,7 +6,8 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxmetrics._precision import full_precision
-from jaxmetrics.core._data import Estimator, conclude, fit_batch, linear_data
+from jaxmetrics.core._data import linear_data
+from jaxmetrics.core._fitting import Estimator, conclude, fit_batch
 from jaxmetrics.core.solution import Solution, status_of
 from jaxmetrics.losses import sum_of_squares
 from jaxmetrics.solvers.implicit import found, implicit_root

@@ -1,17 +1,16 @@
 """Linear quantile regression."""
 
-import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import lu_factor, lu_solve
 from jax.typing import ArrayLike
 
 from jaxmetrics._arguments import checked, shaped
 from jaxmetrics._precision import full_precision
-from jaxmetrics.core._data import Estimator, conclude, fit_batch, linear_data
+from jaxmetrics.core._data import linear_data
+from jaxmetrics.core._fitting import Estimator, conclude, fit_batch
 from jaxmetrics.core.solution import Solution, status_of
 from jaxmetrics.losses import sum_of_checks
 from jaxmetrics.solvers.batching import batch_map, chunk_size
@@ -32,29 +31,35 @@ def _prepare(X: Array, weights: Array, _: Array) -> _Design:
     return _Design(factor, orthonormal_rows(factor, X, weights))
 
 
+def _rounding_in_loss(coef: Array, basis_inverse: Array, factor: Factor, y: Array, weights: Array) -> Array:
+    """Rounding in the basis rows spreads to every residual, which matters when the loss is almost zero."""
+    info, root_weight = jnp.finfo(y.dtype), jnp.sqrt(weights.sum())
+    R = jnp.where(factor.dropped[:, None], 0, factor.R)
+    spread = 1 + jnp.linalg.norm(R @ basis_inverse) / root_weight
+    y_size = weights @ jnp.abs(y)
+    rounding = 4 * info.eps * (y_size + spread * root_weight * (jnp.linalg.norm(R, axis=0) @ jnp.abs(coef)))
+    # The cap keeps huge coefficients from excusing their own loss.
+    return jnp.clip(rounding, info.tiny, info.tiny + jnp.sqrt(info.eps) * y_size)
+
+
 def _through_basis(
     item: tuple[Array, Certificate], factor: Factor, X: Array, y: Array, weights: Array
 ) -> Solution:
     """The plane through the basis rows of the data as given, checked against the dual bound."""
     tau, certificate = item
-    p, eps = X.shape[1], float(jnp.finfo(X.dtype).eps)
-    dropped, basis = factor.dropped, certificate.basis
-    rows = jnp.where(dropped[:, None] | dropped[None, :], jnp.eye(p, dtype=X.dtype), X[basis])
+    dropped, basis, identity = factor.dropped, certificate.basis, jnp.eye(X.shape[1], dtype=X.dtype)
+    rows = jnp.where(dropped[:, None] | dropped[None, :], identity, X[basis])
     targets = jnp.where(dropped, 0, y[basis])
-    solve = functools.partial(lu_solve, lu_factor(lax.stop_gradient(rows)))
+    solved = jnp.linalg.solve(*lax.stop_gradient((rows, jnp.column_stack([targets, identity]))))
+    inverse = solved[:, 1:]
     coef = implicit_root(
-        lambda b: rows @ b - targets, solve(targets), solve, functools.partial(solve, trans=1)
+        lambda b: rows @ b - targets, solved[:, 0], lambda rhs: inverse @ rhs, lambda rhs: rhs @ inverse
     )
     loss = sum_of_checks(y - X @ coef, tau, weights)
 
-    # Rounding in the basis rows spreads to every residual, which matters when the fit is almost perfect.
-    R, root_weight = jnp.where(dropped[:, None], 0, factor.R), jnp.sqrt(weights.sum())
-    spread = jnp.minimum(jnp.linalg.norm(solve(R.T, trans=1)) / root_weight, eps**-0.25)
-    rounding = 4 * eps * (1 + spread) * root_weight * (jnp.linalg.norm(R, axis=0) @ jnp.abs(coef))
-    tolerance = eps**0.65
-    gap = jnp.abs(loss - certificate.lower_bound) / jnp.maximum(
-        loss + rounding / tolerance, jnp.finfo(X.dtype).tiny
-    )
+    tolerance = float(jnp.finfo(X.dtype).eps) ** 0.65
+    floor = _rounding_in_loss(coef, inverse, factor, y, weights) / tolerance
+    gap = jnp.abs(loss - certificate.lower_bound) / (loss + floor)
     optimality = lax.stop_gradient(jnp.maximum(gap, certificate.imbalance))
     status = status_of(certificate.optimal & (optimality <= tolerance), ~certificate.optimal)
     return Solution(coef, None, loss, optimality, certificate.pivots, status, dropped)

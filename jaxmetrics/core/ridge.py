@@ -5,41 +5,48 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
 from jax.typing import ArrayLike
 
 from jaxmetrics._precision import full_precision
-from jaxmetrics.core._data import Estimator, conclude, fit_batch
+from jaxmetrics.core._fitting import Estimator, conclude, fit_batch
 from jaxmetrics.core._penalized import penalized_arguments, penalized_solution
 from jaxmetrics.core._standardize import Options, Standardized, pose, scaled_columns, standardize
 from jaxmetrics.core.solution import Solution
-from jaxmetrics.solvers.least_squares import Factor, decide_rank, solve_least_squares, triangularize
+from jaxmetrics.solvers.least_squares import try_cholesky
+from jaxmetrics.solvers.penalized.problem import Gram
 from jaxmetrics.solvers.penalized.spectral import Spectrum, decompose, solve_ridge
 
 
-class _Tall(NamedTuple):
-    """With `Z = QR`, ridge on `Z` is ridge on `R`, for the target `R` times any least-squares solution."""
+class _Reduction(NamedTuple):
+    """With `Z = QR`, ridge of y on Z is ridge of `Q'y` on R. By Cholesky, `Q'y = inv(R') c` needs no Q."""
 
-    Z: Array
+    Q: Array
     R: Array
-    factor: Factor
+    by_cholesky: Array
 
 
 class _Design(NamedTuple):
     standardized: Standardized
     spectrum: Spectrum
-    tall: _Tall | None
+    reduction: _Reduction | None
 
 
 @jax.jit
-def _decompose(design: Standardized, X: Array, options: Options) -> tuple[Spectrum, _Tall | None]:
+def _decompose(design: Standardized, X: Array, options: Options) -> tuple[Spectrum, _Reduction | None]:
     X, options = lax.stop_gradient((X, options))
-    Z, tall = scaled_columns(X, design.share, design.center, design.inverse_length), None
-    if X.shape[0] > X.shape[1]:
-        R = triangularize(Z, jnp.ones_like(design.share))
-        tall = _Tall(Z, R, decide_rank(R))
+
+    def columns() -> Array:
+        return scaled_columns(X, design.share, design.center, design.inverse_length)
+
+    reduction = None
+    if X.shape[0] > X.shape[1] and isinstance(design.gram, Gram):
+        R, trusted = try_cholesky(design.gram.G + jnp.diag(design.dropped.astype(X.dtype)))
+        Q, R = lax.cond(trusted, lambda: (jnp.zeros_like(X), R), lambda: tuple(jnp.linalg.qr(columns())))
+        reduction = _Reduction(Q, R, trusted)
+    A = reduction.R if reduction else columns()
     l2_weight = options.penalty_weights(design.scale * design.inverse_length)[1]
-    all_penalized = options.penalty_factor is None
-    return decompose(tall.R if tall else Z, l2_weight, ~design.dropped, all_penalized=all_penalized), tall
+    return decompose(A, l2_weight, ~design.dropped, all_penalized=options.penalty_factor is None), reduction
 
 
 def _prepare(X: Array, weights: Array, options: Options) -> _Design:
@@ -49,11 +56,14 @@ def _prepare(X: Array, weights: Array, options: Options) -> _Design:
 
 @jax.jit
 def _fit(design: _Design, X: Array, y: Array, weights: Array, options: Options) -> Solution:
-    standardized, spectrum, tall = design
+    standardized, spectrum, reduction = design
     outcome = pose(standardized, X, y, options)
     target = jnp.sqrt(standardized.share) * (lax.stop_gradient(y) - outcome.center)
-    if tall:
-        target = tall.R @ solve_least_squares(tall.factor, tall.Z, target, jnp.ones_like(target)).coef
+    if reduction:
+        Q, R, by_cholesky = reduction
+        target = lax.cond(
+            by_cholesky, lambda: solve_triangular(R, outcome.problem.c, trans="T"), lambda: target @ Q
+        )
     scaled = solve_ridge(spectrum, target, outcome.lam)
     iterations = jnp.ones(len(scaled), jnp.int32)
     return penalized_solution(

@@ -1,5 +1,6 @@
 """Passes over a tall matrix in blocks of rows, which stay in cache and spare a scaled copy of the whole."""
 
+import itertools
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -41,7 +42,7 @@ def gram(X: Array, row_scale: Array, center: Array | None = None) -> tuple[Array
     p = X.shape[1]
     count = max(1, min(p // _PANEL_COLUMNS, 4)) if on_cpu() else 1
     edges = [p * k // count for k in range(count + 1)]
-    spans = list(zip(edges, edges[1:], strict=False))
+    spans = list(itertools.pairwise(edges))
 
     def add(sums: list[Array], block: Array, scale: Array) -> list[Array]:
         terms = [*(block[:, a:b].T @ block[:, a:] for a, b in spans), scale @ block]

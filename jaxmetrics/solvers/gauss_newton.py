@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
+from jaxmetrics.solvers.stages import choose
+
 _INLINE_PARAMETERS = 8
 _FIRST_DAMPING = 1e-3
 _MAX_REJECTIONS = 16
@@ -53,7 +55,7 @@ def tolerance(dtype: jnp.dtype) -> float:
 
 
 def _solve_positive(matrix: Array, rhs: Array) -> Array:
-    """Solve for a matrix `rhs`. Tiny systems are eliminated inline, where LAPACK would cost a call per fit."""
+    """Solve for a matrix `rhs`. Tiny systems are eliminated inline, which spares a LAPACK call per fit."""
     p = len(matrix)
     if p > _INLINE_PARAMETERS:
         return cho_solve((lax.linalg.cholesky(matrix, symmetrize_input=False), True), rhs)
@@ -121,11 +123,11 @@ def minimize(residuals: Residuals, start: Array, bounds: Bounds, data_size: Arra
         noise = 64 * rounding(old) * jnp.sqrt(old.loss)
         blurred = jnp.maximum(predicted, jnp.abs(old.loss - new.loss)) <= noise
         gain = jnp.where(blurred, step @ (old.descent + new.descent), old.loss - new.loss) / predicted
-        # A long step onto a plateau, where a parameter no longer matters, lowers the loss and then strands it.
+        # A long step onto a plateau, where a parameter no longer matters, lowers the loss but strands it.
         stranded = (jnp.diagonal(new.curvature) < 1e-4 * jnp.diagonal(old.curvature)).any()
         accept = first | (_is_finite(new) & (predicted > 0) & (gain > 1e-4) & ~stranded)
 
-        point = jax.tree.map(lambda a, b: jnp.where(accept, a, b), new, old)
+        point = choose(accept, new, old)
         rejections = jnp.where(accept, 0, state.rejections + 1)
         change = jnp.where(accept, jnp.maximum(0.1, 1 - (2 * gain - 1) ** 3), 2 ** rejections.astype(dtype))
         damping = jnp.where(first, state.damping, jnp.maximum(state.damping * change, eps**2))

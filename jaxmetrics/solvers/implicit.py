@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+import jax.numpy as jnp
 from jax import Array, checkpoint_policies, lax
 from jax.ad_checkpoint import checkpoint_name
+from jax.custom_batching import custom_vmap
 
 T = TypeVar("T")
 LinearMap = Callable[[Array], Array]
@@ -16,6 +18,15 @@ SAVE_SEARCH_RESULTS = checkpoint_policies.save_only_these_names(_SEARCH_RESULT)
 def found(result: T) -> T:
     """Mark what a search found: it has no derivative, and a backward pass does not search again."""
     return checkpoint_name(lax.stop_gradient(result), _SEARCH_RESULT)
+
+
+@custom_vmap
+def _in_any_fit(flag: Array) -> Array:
+    """One flag for a whole `vmap`, so that a `cond` on it stays a `cond`."""
+    return flag
+
+
+_in_any_fit.def_vmap(lambda size, batched, flags: (_in_any_fit(flags.any()), False))
 
 
 def implicit_root(
@@ -36,8 +47,15 @@ def implicit_root(
     """
 
     def tangent_solve(jacobian: LinearMap, rhs: Array) -> Array:
+        transpose = transpose_solve or solve
         return lax.custom_linear_solve(
-            jacobian, rhs, lambda _, b: solve(b), lambda _, b: (transpose_solve or solve)(b)
+            jacobian, rhs, lambda _, b: solve(b), lambda _, b: transpose(b), symmetric=transpose_solve is None
         )
 
-    return lax.custom_root(condition, found(root), lambda _, known: known, tangent_solve)
+    def with_rule() -> Array:
+        return lax.custom_root(condition, root, lambda _, known: known, tangent_solve)
+
+    # When jax 0.10 hoists work out of a differentiated `scan`, it discards custom rules, and second
+    # derivatives come out wrong. It does not look inside a `cond` whose test varies with the loop.
+    root = found(root)
+    return lax.cond(_in_any_fit(jnp.isfinite(root).any()), with_rule, lambda: root)

@@ -26,29 +26,33 @@ class Factor(NamedTuple):
         return cho_solve((self.R, False), rhs)
 
 
-def triangularize(X: Array, row_scale: Array) -> Array:
+def try_cholesky(product: Array) -> tuple[Array, Array]:
+    """The upper Cholesky factor of `Z'Z`, and whether it can stand in for the R of a QR factorisation of Z.
+
+    It can when the columns are so far from collinear that squaring the condition number costs no digits
+    that matter. It is then several times faster.
+    """
+    R = lax.linalg.cholesky(product, symmetrize_input=False).T
+    inflation = jnp.diagonal(product) @ (solve_triangular(R, jnp.eye(len(R), dtype=R.dtype)) ** 2).sum(1)
+    return R, inflation < jnp.finfo(R.dtype).eps ** -0.35
+
+
+def _triangularize(X: Array, row_scale: Array) -> Array:
     """The upper triangular R with `R'R = Z'Z`, for `Z = diag(row_scale) X` with no more columns than rows."""
-    p = X.shape[1]
+
+    def absorb(R: Array, block: Array, _: Array) -> Array:
+        return jnp.linalg.qr(jnp.vstack([R, block]), mode="r")
+
     if X.size < _LARGE:
         return jnp.linalg.qr(X * row_scale[:, None], mode="r")
-
-    def householder() -> Array:
-        return fold_rows(
-            lambda R, block, _: jnp.linalg.qr(jnp.vstack([R, block]), mode="r"), 0 * eye, X, row_scale
-        )
-
-    # Cholesky is several times faster, and kept only when the columns are so far from collinear that
-    # squaring the condition number costs no digits that matter. A failed one holds NaN and is not kept.
-    eye, product = jnp.eye(p, dtype=X.dtype), gram(X, row_scale)[0]
-    R = lax.linalg.cholesky(product, symmetrize_input=False).T
-    inflation = jnp.diagonal(product) @ (solve_triangular(R, eye) ** 2).sum(1)
-    return lax.cond(inflation < jnp.finfo(X.dtype).eps ** -0.35, lambda: R, householder)
+    R, trusted = try_cholesky(gram(X, row_scale)[0])
+    return lax.cond(trusted, lambda: R, lambda: fold_rows(absorb, jnp.zeros_like(R), X, row_scale))
 
 
-def decide_rank(R: Array) -> Factor:
-    """Drop each column that, scaled to length one, lies in the span of the kept columns before it."""
+def _decide_rank(R: Array) -> Factor:
+    """Drop each column that, scaled to size one, lies in the span of the kept columns before it."""
     p = R.shape[1]
-    tolerance = jnp.finfo(R.dtype).eps ** 0.75 * jnp.linalg.norm(R, axis=0)
+    tolerance = jnp.finfo(R.dtype).eps ** 0.75 * jnp.abs(R).max(0)
 
     def collinear(factor: Factor) -> Array:
         return (jnp.abs(jnp.diagonal(factor.R)) <= tolerance) & ~factor.dropped
@@ -64,7 +68,7 @@ def decide_rank(R: Array) -> Factor:
 
 def factorize(X: Array, weights: Array) -> Factor:
     X, weights = lax.stop_gradient((X, weights))
-    return decide_rank(triangularize(X, jnp.sqrt(weights)))
+    return _decide_rank(_triangularize(X, jnp.sqrt(weights)))
 
 
 class LeastSquares(NamedTuple):
@@ -79,16 +83,23 @@ def solve_least_squares(factor: Factor, X: Array, y: Array, weights: Array) -> L
 
     This is as accurate as applying the Q of a QR factorisation, and one factor serves every `y`.
     """
-    length = jnp.maximum(jnp.sqrt((weights * y) @ y), jnp.finfo(y.dtype).tiny)
+    # Dividing by the largest entry keeps squares and products in range, whatever the unit of y.
+    unit = jnp.abs(jnp.sqrt(weights) * y).max()
+    unit = jnp.where(unit > 0, unit, 1)
+    length = jnp.maximum(jnp.linalg.norm(jnp.sqrt(weights) * y / unit), 1)
 
     def refine(state: tuple[LeastSquares, Array, Array]) -> tuple[LeastSquares, Array, Array]:
         fit, step, _ = state
         coef = fit.coef + step
-        correction = factor.whiten((weights * (y - X @ coef)) @ X)
+        correction = factor.whiten((weights * (y - X @ coef) / unit) @ X)
         error = jnp.linalg.norm(correction) / length
         again = (error < fit.error / 2) & (error > jnp.finfo(y.dtype).eps)
         again &= fit.iterations < _MAX_REFINEMENTS
-        return LeastSquares(coef, error, fit.iterations + 1), solve_triangular(factor.R, correction), again
+        return (
+            LeastSquares(coef, error, fit.iterations + 1),
+            unit * solve_triangular(factor.R, correction),
+            again,
+        )
 
     zeros = jnp.zeros(X.shape[1], X.dtype)
     start = LeastSquares(zeros, jnp.array(jnp.inf, X.dtype), jnp.int32(-1))

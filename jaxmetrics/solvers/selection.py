@@ -33,7 +33,7 @@ def _value(ordinal: Array) -> Array:
 
 
 def typical_size(values: Array) -> Array:
-    """About the geometric mean of the nonzero magnitudes, which outliers barely move; one if there are none."""
+    """About the geometric mean of the nonzero magnitudes, or one. Outliers barely move it."""
     ordinals = _ordinal(jnp.abs(values))
     count = (ordinals > 0).sum(dtype=jnp.float32)
     return jnp.where(count > 0, _value((ordinals.sum(dtype=jnp.float32) / count).astype(ordinals.dtype)), 1)

@@ -5,7 +5,8 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 import jax
-from jax import lax
+import jax.numpy as jnp
+from jax import Array, lax
 
 from jaxmetrics._execution import in_transformation
 
@@ -13,6 +14,11 @@ State = TypeVar("State", bound=Any)
 Stage = tuple[Callable[..., Any], Hashable]
 
 DONE = -1
+
+
+def choose(condition: Array, if_true: State, if_false: State) -> State:
+    """`jnp.where` over two pytrees."""
+    return jax.tree.map(functools.partial(jnp.where, condition), if_true, if_false)
 
 
 @functools.partial(jax.jit, static_argnames=("stage", "index"))

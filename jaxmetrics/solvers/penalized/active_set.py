@@ -8,6 +8,7 @@ from jax import Array, lax
 from jaxmetrics.solvers.penalized.problem import Penalty, Problem, tolerance
 
 _TRIAL_STEPS = (1.0, 0.5, 0.25, 0.1, 0.03, 0.01, 0.001)
+_MAX_REPEATS = 8
 
 
 class _State(NamedTuple):
@@ -16,6 +17,8 @@ class _State(NamedTuple):
     signs: Array
     """Each active coefficient's sign, which it may not cross; zero for the others."""
     done: Array
+    repeats: Array
+    """Full steps in a row on the same signs. They refine the solve, until rounding stops that."""
     steps: Array
 
 
@@ -46,10 +49,20 @@ def polish(problem: Problem, penalty: Penalty, start: Array) -> tuple[Array, Arr
         coef += moves[best]
         correlation = problem.correlation(coef)
         admitted, violated = admit(coef, correlation)
+        repeats = jnp.where((first == 1) & (admitted == signs).all(), state.repeats + 1, 0)
         signs = jnp.where(first == 1, admitted, jnp.where(to_zero <= lengths[best, 0], 0, signs))
-        return _State(coef, correlation, signs, (first == 1) & ~violated, state.steps + 1)
+        return _State(
+            coef,
+            correlation,
+            signs,
+            (first == 1) & ~violated | (repeats >= _MAX_REPEATS),
+            repeats,
+            state.steps + 1,
+        )
 
     correlation = problem.correlation(start)
-    first = _State(start, correlation, admit(start, correlation)[0], jnp.array(False), jnp.int32(0))
+    first = _State(
+        start, correlation, admit(start, correlation)[0], jnp.array(False), jnp.int32(0), jnp.int32(0)
+    )
     end = lax.while_loop(lambda state: ~state.done & (state.steps < 4 * len(start) + 50), newton, first)
     return end.coef, end.steps

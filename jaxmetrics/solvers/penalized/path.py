@@ -1,6 +1,6 @@
 """The path over `lam`, from the largest down: a block of penalties at a time, on a working set of columns."""
 
-import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from jaxmetrics.losses import penalty as penalty_value
 from jaxmetrics.solvers.penalized.active_set import polish
 from jaxmetrics.solvers.penalized.problem import Columns, Penalty, Problem, tolerance
 from jaxmetrics.solvers.penalized.proximal import Iterate, accelerate
-from jaxmetrics.solvers.stages import DONE, run_stages
+from jaxmetrics.solvers.stages import DONE, choose, run_stages
 
 _BLOCK = 10
 _LOOSE_TOLERANCE = 1e-2
@@ -44,13 +44,17 @@ class _Pass(NamedTuple):
 
 
 def working_set_sizes(problem: Problem) -> list[int]:
-    """Each size is compiled apart, so there are few. A LASSO's support is at most n; one size just holds it."""
+    """Each size is compiled apart, so there are few. One just holds n, the largest support of a LASSO."""
     p = len(problem.c)
-    snug = int(1.3 * len(problem.gram.Z)) if isinstance(problem.gram, Columns) else p
-    sizes = (16 * round(snug * 4.0**k / 16) for k in range(-8, 12))
-    return [
-        size for size in sizes if _LEAST_WORKING_SET < size <= p // 2 and isinstance(problem.gram, Columns)
-    ] + [p]
+    if not isinstance(problem.gram, Columns):
+        return [p]
+    snug = 1.25 * len(problem.gram.Z) + 24
+    sizes = (
+        16 * math.ceil(snug * 4.0**k / 16)
+        for k in range(-8, 12)
+        if k >= 0 or snug * 4.0**k > _LEAST_WORKING_SET
+    )
+    return [size for size in sizes if size <= p // 2] + [p]
 
 
 class _WorkingSet(NamedTuple):
@@ -79,12 +83,21 @@ def _working_set(
     return _WorkingSet(small, columns, expand)
 
 
+def _at_zero(problem: Problem, width: int) -> Iterate:
+    zeros = jnp.zeros((width, len(problem.c)), problem.c.dtype)
+    return Iterate(zeros, zeros + problem.c[None], jnp.ones_like(zeros[:, :1]))
+
+
 def _extrapolate(now: Iterate, solved: Array, upcoming: Array) -> Iterate:
     """The LASSO path is piecewise linear in `lam`, so the last piece predicts the next block."""
     gap = solved[-1] - solved[-2]
     reach = jnp.where(gap < 0, jnp.minimum((upcoming - solved[-1]) / gap, 2 * len(solved)), 0)[:, None]
     coef, correlation = (rows[-1:] + reach * (rows[-1:] - rows[-2:-1]) for rows in now[:2])
     return Iterate(coef, correlation, now.curvature)
+
+
+def _is_crowded(now: Iterate, size: int) -> Array:
+    return ((now.coef != 0).any(0).sum() > 0.9 * size) & (size < now.coef.shape[1])
 
 
 def _descend(size: int, problem: Problem, lams: Array, path: _Path) -> _Path:
@@ -112,20 +125,24 @@ def _descend(size: int, problem: Problem, lams: Array, path: _Path) -> _Path:
     start = _Pass(path.now, jnp.int32(0), target, jnp.array(False), jnp.array(True))
     now, count, _, optimal, _ = lax.while_loop(lambda state: state.again, tighten, start)
 
-    crowded = ~optimal & ((now.coef != 0).any(0).sum() > 0.9 * size) & (size < p)
-    slow = ~optimal & (count >= budget) & ~crowded
+    slow = ~optimal & (count >= budget)
+    # Unfinished proximal steps leave many small coefficients, which say nothing about the support.
+    crowded = ~optimal & ~slow & _is_crowded(now, size)
     needs_polish = slow | ((p <= _ALWAYS_POLISH) & (path.polishes == 0))
     hopeless = (slow & (path.polishes >= _MAX_POLISHES)) | (path.working_sets >= _MAX_WORKING_SETS)
     finished = (optimal & ~needs_polish) | hopeless | jnp.isnan(now.correlation.sum())
 
     block = path.block + finished
-    upcoming = _extrapolate(now, lam, lams[block]) if len(lams) > 1 else now
+    if len(lams) > 1:  # a block that failed must not spoil the next
+        upcoming = choose(optimal, _extrapolate(now, lam, lams[block]), _at_zero(problem, len(lam)))
+    else:
+        upcoming = now
     stage = path.stage + (~finished * (2 * crowded + needs_polish)).astype(jnp.int32)
     return _Path(
         path.coefs.at[path.block].set(now.coef),
         path.iterations.at[path.block].add(count),
         block,
-        jax.tree.map(functools.partial(jnp.where, finished), upcoming, now),
+        choose(finished, upcoming, now),
         jnp.where(block == len(lams), DONE, stage),
         jnp.where(finished, 0, path.polishes),
         jnp.where(finished, 0, path.working_sets + 1),
@@ -140,16 +157,17 @@ def _polish_block(size: int, problem: Problem, lams: Array, path: _Path) -> _Pat
         # Slow proximal steps leave many wrong signs; the last penalty's solution may have fewer.
         penalty, starts = small.penalty(item[0]), jnp.stack([item[1], neighbour])
         smooth = -(starts * (small.correlation(starts) + small.c[None])).sum(1) / 2
-        best = jnp.argmin(smooth + penalty_value(starts, penalty.l1[None], penalty.l2[None]))
+        best = jnp.nanargmin(smooth + penalty_value(starts, penalty.l1[None], penalty.l2[None]))
         coef, steps = polish(small, penalty, starts[best])
         return coef, (coef, steps)
 
     before = path.coefs[jnp.maximum(path.block - 1, 0), -1, columns]
     coefs, steps = lax.scan(polish_one, before, (lam, path.now.coef[:, columns]))[1]
+    now = expand(coefs, path.now.curvature)
     return path._replace(
         iterations=path.iterations.at[path.block].add(steps),
-        now=expand(coefs, path.now.curvature),
-        stage=path.stage - 1,
+        now=now,
+        stage=jnp.where(_is_crowded(now, size), path.stage + 1, path.stage - 1),
         polishes=path.polishes + 1,
     )
 
@@ -161,7 +179,7 @@ def _begin(problem: Problem, lam: Array) -> tuple[Array, _Path]:
     width = -(-len(lam) // blocks)
     lams = jnp.pad(-jnp.sort(-lam), (0, blocks * width - len(lam)), mode="edge").reshape(blocks, width)
     coefs, zero = jnp.zeros((blocks, width, len(problem.c)), lam.dtype), jnp.int32(0)
-    now = Iterate(coefs[0], coefs[0] + problem.c[None], jnp.ones((width, 1), lam.dtype))
+    now = _at_zero(problem, width)
     return lams, _Path(coefs, jnp.zeros(lams.shape, jnp.int32), zero, now, zero, zero, zero)
 
 

@@ -1,19 +1,26 @@
 """The penalised problem on columns of unit length, with its Gram matrix held whole or as the columns."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
+from jax.scipy.sparse.linalg import cg
 from jax.typing import DTypeLike
 
-LinearMap = Callable[[Array], Array]
+from jaxmetrics.solvers.implicit import LinearMap
+
+_CONJUGATE_STEPS = 30
 
 
 def _cholesky_solver(matrix: Array) -> LinearMap:
     factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
     return lambda rhs: cho_solve((factor, True), rhs)
+
+
+def _diagonal(active: Array, l2: Array) -> Array:
+    """`l2` on the active columns, with a floor that keeps a solve finite when they are collinear."""
+    return jnp.where(active, jnp.maximum(l2, (8 + len(l2) / 4) * jnp.finfo(l2.dtype).eps), 1)
 
 
 def _fitted(Z: Array, coef: Array) -> Array:
@@ -33,13 +40,9 @@ class Gram(NamedTuple):
         return Gram(rows[:, columns].astype(dtype)), lambda coef: coef @ rows
 
     def solver(self, active: Array, l2: Array) -> LinearMap:
-        """Apply the inverse of `G + diag(l2)` on the active columns, and of the identity elsewhere.
-
-        A small ridge keeps it finite when those columns are collinear.
-        """
-        ridge = jnp.maximum(l2, (8 + len(l2) / 4) * jnp.finfo(l2.dtype).eps)
+        """Apply the inverse of `G + diag(l2)` on the active columns, and of the identity elsewhere."""
         block = jnp.where(active[:, None] & active[None, :], self.G, 0)
-        return _cholesky_solver(block + jnp.diag(jnp.where(active, ridge, 1)))
+        return _cholesky_solver(block + jnp.diag(_diagonal(active, l2)))
 
 
 class Columns(NamedTuple):
@@ -61,9 +64,18 @@ class Columns(NamedTuple):
         n, p = self.Z.shape
         if p <= n:
             return Gram(self.Z.T @ self.Z).solver(active, l2)
-        inverse = active / jnp.maximum(l2, jnp.finfo(l2.dtype).eps ** 0.5)
+        # The identity loses digits when the diagonal is tiny, so a larger one preconditions an iteration.
+        eps = jnp.finfo(l2.dtype).eps
+        inverse, diagonal = active / jnp.maximum(l2, eps**0.5), _diagonal(active, l2)
         inner = _cholesky_solver(jnp.eye(n, dtype=l2.dtype) + (self.Z * inverse[None]) @ self.Z.T)
-        return lambda rhs: jnp.where(active, inverse * (rhs - inner(self.Z @ (inverse * rhs)) @ self.Z), rhs)
+
+        def woodbury(rhs: Array) -> Array:
+            return jnp.where(active, inverse * (rhs - inner(self.Z @ (inverse * rhs)) @ self.Z), rhs)
+
+        def product(coef: Array) -> Array:
+            return active * self.times(active * coef) + diagonal * coef
+
+        return lambda rhs: cg(product, rhs, M=woodbury, tol=eps**0.5, maxiter=_CONJUGATE_STEPS)[0]
 
 
 class Penalty(NamedTuple):
@@ -73,15 +85,16 @@ class Penalty(NamedTuple):
     l2: Array
     unit: Array
     """What a violation of the optimality conditions is measured against."""
+    c_scale: Array
 
     def violations(self, coef: Array, correlation: Array) -> Array:
         """The distance from each KKT condition, where `correlation = c - G coef`, without units."""
         force = correlation - self.l2 * coef
-        distance = jnp.abs(
-            force - jnp.where(coef == 0, jnp.clip(force, -self.l1, self.l1), self.l1 * jnp.sign(coef))
-        )
-        rounding = 4 * jnp.finfo(coef.dtype).eps * jnp.abs(coef).sum(-1, keepdims=True)
-        return distance / (self.unit + rounding / tolerance(coef.dtype))
+        balanced = jnp.where(coef == 0, jnp.clip(force, -self.l1, self.l1), self.l1 * jnp.sign(coef))
+        eps = jnp.finfo(coef.dtype).eps
+        # The cap keeps huge coefficients from excusing their own violations.
+        rounding = jnp.minimum(4 * eps * jnp.abs(coef).sum(-1, keepdims=True), jnp.sqrt(eps) * self.c_scale)
+        return jnp.abs(force - balanced) / (self.unit + rounding / tolerance(coef.dtype))
 
 
 def tolerance(dtype: jnp.dtype) -> float:
@@ -97,11 +110,12 @@ class Problem(NamedTuple):
     lam_unit: Array
     """One unit of `lam` in each column's gradient."""
     c_scale: Array
+    """The size of the largest entry of `c`, which is also the LASSO's largest useful `lam`."""
 
     def penalty(self, lam: Array) -> Penalty:
         l1, l2, unit = (jnp.tensordot(lam, w, 0) for w in (self.l1_weight, self.l2_weight, self.lam_unit))
         unit = jnp.clip(unit, 1e-6 * self.c_scale, self.c_scale) + jnp.finfo(unit.dtype).tiny
-        return Penalty(l1, l2, unit)
+        return Penalty(l1, l2, unit, self.c_scale)
 
     def correlation(self, coef: Array) -> Array:
         return jnp.broadcast_to(self.c, coef.shape) - self.gram.times(coef)
@@ -109,5 +123,5 @@ class Problem(NamedTuple):
     def restrict(self, columns: Array, dtype: DTypeLike) -> "tuple[Problem, LinearMap]":
         """The problem on `columns`, and the map from its coefficients to every column's correlation."""
         block, times = self.gram.restrict(columns, dtype)
-        vectors = (vector[columns] for vector in (self.c, self.l1_weight, self.l2_weight, self.lam_unit))
-        return Problem(block, *vectors, self.c_scale), lambda coef: self.c[None] - times(coef)
+        c, l1, l2, unit = (v[columns] for v in (self.c, self.l1_weight, self.l2_weight, self.lam_unit))
+        return Problem(block, c, l1, l2, unit, self.c_scale), lambda coef: self.c[None] - times(coef)

@@ -25,7 +25,7 @@ class _Round(NamedTuple):
     attempt: Attempt
     half_width: Array
     """The box for the simplex method, or zero while Newton steps last."""
-    count: Array
+    rounds: Array
 
 
 def band_size(n: int, p: int) -> int:
@@ -56,7 +56,7 @@ def _line_search(resid: Array, change: Array, tilt_slope: Array, descent: Array,
         return jnp.where(done, step, trial), low, high, done, count + 1
 
     one = jnp.ones((), resid.dtype)
-    start = (one, 0 * one, jnp.inf * one, skip, jnp.int32(0))
+    start: tuple[Array, ...] = (one, 0 * one, jnp.inf * one, skip, jnp.int32(0))
     return lax.while_loop(lambda state: ~state[3] & (state[4] < _LINE_SEARCH_STEPS), search, start)[0]
 
 
@@ -98,7 +98,7 @@ def solve_on_bands(rows: Rows, plane: Plane, tau: Array) -> Attempt:
         newton = _newton_step(band, length, radius, pull)
         reach = jnp.linalg.norm(newton)
         # A move changes a typical row's distance by `reach / sqrt(p)`, and few by 2.5 times that.
-        near = (2.5 * reach <= radius * math.sqrt(p)) | (state.count >= _NEWTON_ROUNDS)
+        near = (2.5 * reach <= radius * math.sqrt(p)) | (state.rounds >= _NEWTON_ROUNDS)
         half_width = jnp.where(state.half_width > 0, state.half_width, near * jnp.maximum(2 * radius, reach))
         pivoting = half_width > 0
         vertex = _simplex_in_box(rows, band, band_resid, band_dual, pull, half_width)
@@ -120,10 +120,10 @@ def solve_on_bands(rows: Rows, plane: Plane, tau: Array) -> Attempt:
             pivoting & vertex.optimal & ~on_wall & (dual * resid >= 0).all(),
             state.attempt.pivots + vertex.pivots,
         )
-        return _Round(attempt, jnp.where(on_wall, 8 * half_width, half_width), state.count + 1)
+        return _Round(attempt, jnp.where(on_wall, 8 * half_width, half_width), state.rounds + 1)
 
     zero = jnp.int32(0)
     start = _Round(
         Attempt(plane, jnp.zeros(p, jnp.int32), jnp.array(False), zero), jnp.zeros((), Q.dtype), zero
     )
-    return lax.while_loop(lambda s: ~s.attempt.optimal & (s.count < _MAX_ROUNDS), one_round, start).attempt
+    return lax.while_loop(lambda s: ~s.attempt.optimal & (s.rounds < _MAX_ROUNDS), one_round, start).attempt

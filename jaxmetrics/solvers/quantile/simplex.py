@@ -13,6 +13,7 @@ from jaxmetrics.solvers.quantile.program import sign
 from jaxmetrics.solvers.selection import threshold
 
 CANDIDATES = 16
+_STURDY_COSINE = 1e-3
 
 
 class Vertex(NamedTuple):
@@ -40,21 +41,22 @@ class _State(NamedTuple):
     pivots: Array
 
 
-def _step_length(steps: Array, approach: Array, descent: Array, far: bool) -> Array:
+def _step_length(steps: Array, sturdy: Array, approach: Array, descent: Array, far: bool) -> Array:
     """One of `steps`, the distances to each row's sign change, at which the objective is still falling.
 
     The best needs a sort. The first change within each of a few blocks gives candidates that are spread
-    over the early changes and include the very first, so the furthest valid one is nearly as good.
+    over the early changes, so the furthest valid one is nearly as good. The very first is always valid, and
+    is the only change at which we stop for a row that is not `sturdy`: holding that would magnify rounding.
     """
-    candidates = steps.reshape(-1, CANDIDATES).min(0)
+    stops = jnp.where(sturdy, steps, jnp.inf)
+    candidates = stops.reshape(-1, CANDIDATES).min(0)
     spent = (steps[None, :] < candidates[:, None]).astype(steps.dtype) @ approach
-    valid = (2 * spent <= descent) & (candidates < jnp.inf)
-    step = jnp.where(valid, candidates, 0).max()
+    step = jnp.where((2 * spent <= descent) & (candidates < jnp.inf), candidates, steps.min()).max()
     if not far:
         return step
 
     def search_further() -> Array:
-        return jnp.where(steps <= threshold(steps, 2 * approach, descent, 4 * step), steps, 0).max()
+        return jnp.where(stops <= threshold(steps, 2 * approach, descent, 4 * step), stops, step).max()
 
     return lax.cond(4 * spent.max() < descent, search_further, lambda: step)
 
@@ -76,7 +78,7 @@ def simplex(
     p, m = rows.shape
     dtype = rows.dtype
     noise = float(jnp.finfo(dtype).eps) ** 0.7
-    smallest_pivot = noise * jnp.sqrt(jnp.einsum("pm,pm->m", rows, rows))
+    lengths = jnp.sqrt(jnp.einsum("pm,pm->m", rows, rows))
     index, slots = jnp.arange(m, dtype=jnp.int32), jnp.arange(p)
 
     def price(edges: Array, pull: Array, basis: Array) -> tuple[Array, Array]:
@@ -92,10 +94,12 @@ def simplex(
         direction = sign(multiplier)
         rate = direction * (edge @ rows)
         approach = state.side * rate
-        approach = jnp.where(approach > smallest_pivot * jnp.linalg.norm(edge), approach, 0)
+        fastest = lengths * jnp.linalg.norm(edge)
+        approach = jnp.where(approach > noise * fastest, approach, 0)
+        sturdy = approach > _STURDY_COSINE * fastest
         steps = jnp.where(approach > 0, jnp.maximum(state.side * state.resid, 0) / approach, jnp.inf)
-        step = _step_length(steps, approach, jnp.abs(multiplier) - (leaving >= 0), far)
-        entering = jnp.where(steps == step, index, 0).max()
+        step = _step_length(steps, sturdy, approach, jnp.abs(multiplier) - (leaving >= 0), far)
+        entering = jnp.where(steps == step, jnp.where(sturdy, index + m, index), 0).max() % m
 
         side = jnp.where(steps < step, -state.side, state.side)
         side = jnp.where(index == entering, 0, jnp.where(index == leaving, -direction, side))
@@ -115,6 +119,8 @@ def simplex(
     end = lax.while_loop(lambda state: (state.gain.max() > 0) & (state.pivots < limit), pivot, start)
 
     held = jnp.where(end.basis < 0, m, end.basis)
-    dual = end.side.at[held].set(jnp.clip(-end.multipliers, -1, 1), mode="drop")
+    # One refinement removes the rounding that the updates of `edges` have gathered.
+    leftover = pull + rows @ (end.side.at[held].set(-end.multipliers, mode="drop") - side)
+    dual = end.side.at[held].set(jnp.clip(-end.multipliers - end.edges @ leftover, -1, 1), mode="drop")
     resid = jnp.where(end.side * end.resid > 0, end.resid, 0)
     return Vertex(end.move, resid, dual, end.basis, end.gain.max() <= 0, end.pivots)

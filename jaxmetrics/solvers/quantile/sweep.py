@@ -1,6 +1,5 @@
 """Solve a run of neighbouring quantiles, each from the solution before it."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,7 +14,7 @@ from jaxmetrics.solvers.batching import CORES, batch_map, chunk_size
 from jaxmetrics.solvers.quantile.band import band_size, solve_on_bands
 from jaxmetrics.solvers.quantile.program import Attempt, Plane, Rows, starting_plane, starting_residuals
 from jaxmetrics.solvers.quantile.simplex import simplex
-from jaxmetrics.solvers.stages import DONE, run_stages
+from jaxmetrics.solvers.stages import DONE, choose, run_stages
 
 _SHORTEST_RUN = 4
 
@@ -81,7 +80,7 @@ def _solve_next(
     return _Progress(
         jnp.where(solved + settled == len(taus), DONE, (~settled).astype(jnp.int32)),
         solved + settled,
-        jax.tree.map(functools.partial(jnp.where, settled), attempt.plane, plane),
+        choose(settled, attempt.plane, plane),
         jax.tree.map(lambda run, one: run.at[solved].set(one), certificates, certificate),
     )
 
@@ -89,8 +88,15 @@ def _solve_next(
 def _sweep(taus: Array, rows: Rows, start: _Start) -> Certificate:
     (p, n), count = rows.Q.shape, len(taus)
     methods = [solve_on_bands, _solve_on_all_rows] if n > 3 * band_size(n, p) else [_solve_on_all_rows]
-    floats, integers = np.zeros(count, rows.Q.dtype), np.zeros(count, np.int32)
-    blank = Certificate(np.zeros((count, p), np.int32), floats, floats, np.zeros(count, bool), integers)
+    # NumPy arrays, since making JAX's outside a compiled function would compile.
+    kinds = [
+        ((count, p), np.int32),
+        (count, rows.Q.dtype),
+        (count, rows.Q.dtype),
+        (count, bool),
+        (count, np.int32),
+    ]
+    blank = Certificate._make(np.zeros(shape, dtype) for shape, dtype in kinds)
     progress = _Progress(np.int32(0), np.int32(0), start.plane, blank)
     return run_stages(
         [(_solve_next, method) for method in methods], (rows, start, taus), progress

@@ -1,0 +1,52 @@
+"""The start and bounds of a nonlinear fit, as pytrees of one structure."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxmetrics._arguments import checked, namespace, real_array, reject
+
+
+def checked_start(start: Any, dtype: np.dtype) -> tuple[Any, Any]:
+    """`start` with floating leaves, and whether it is invalid."""
+    leaves, structure = jax.tree.flatten(start)
+    arrays = [real_array("start", leaf) for leaf in leaves]
+    if not any(array.size for array in arrays):
+        raise ValueError(f"start must hold at least one parameter; got {start!r}")
+    pairs = [checked("start", array, dtype, lambda value: abs(value) < np.inf, "finite") for array in arrays]
+    return jax.tree.unflatten(structure, [value for value, _ in pairs]), sum(
+        bad.any() for _, bad in pairs
+    ) > 0
+
+
+def _spread(limit: Any, start: Any, default: float) -> Any:
+    """Give each parameter its limit, from a number, `None`, or a container laid out like `start`."""
+    if isinstance(start, dict) and isinstance(limit, dict):
+        if unknown := limit.keys() - start.keys():
+            raise ValueError(f"start has no {', '.join(map(repr, unknown))}")
+        return {key: _spread(limit.get(key), part, default) for key, part in start.items()}
+    if type(start) in (list, tuple) and (isinstance(limit, list | tuple) or np.ndim(limit) > 0):
+        if len(limit) != len(start):
+            raise ValueError(f"got {len(limit)} entries for {len(start)}")
+        return type(start)(_spread(entry, part, default) for entry, part in zip(limit, start, strict=True))
+    if not hasattr(start, "shape") and type(limit) is type(start):
+        return jax.tree.map(lambda part, entry: _spread(entry, part, default), start, limit)
+    array = real_array("bounds", default if limit is None else limit)
+    return jax.tree.map(
+        lambda part: namespace(array).broadcast_to(array.astype(part.dtype), part.shape), start
+    )
+
+
+def checked_bounds(bounds: Any, start: Any) -> tuple[tuple[Any, Any] | None, Any]:
+    """The lower and upper bounds shaped like a checked `start`, and whether they are invalid."""
+    if bounds is None:
+        return None, False
+    try:
+        lower, upper = bounds
+        limits = _spread(lower, start, -np.inf), _spread(upper, start, np.inf)
+    except (TypeError, ValueError) as error:
+        message = f"bounds must be (lower, upper), each a number, None or shaped like start: {error}"
+        raise ValueError(message) from None
+    crossed = sum(jax.tree.leaves(jax.tree.map(lambda low, high: ~(low <= high).all(), *limits))) > 0
+    return limits, reject(crossed, lambda: f"bounds must have lower <= upper; got {lower} and {upper}")
