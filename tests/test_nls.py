@@ -145,6 +145,12 @@ def test_parameters_that_the_data_cannot_determine_are_marked(y, mean, marked):
     assert list(fit.dropped) == marked
 
 
+def test_a_fit_with_no_finite_optimum_stops_early_and_says_so():
+    with pytest.warns(core.ConvergenceWarning):
+        fit = core.nls(decay, np.ones(3), X, 5 - X + np.resize([0.1, -0.1], len(X)) - X**2 / 50)
+    assert fit.iterations < 3000
+
+
 def test_running_out_of_iterations_is_reported(y):
     with pytest.warns(
         core.ConvergenceWarning, match=r"1 of 1 fits did not converge \(1 MAX_ITERATIONS\)"

@@ -13,6 +13,8 @@ from jaxmetrics.solvers.stages import choose
 _INLINE_PARAMETERS = 8
 _FIRST_DAMPING = 1e-3
 _MAX_REJECTIONS = 16
+_MAX_IDLE_STEPS = 300
+_NOTICEABLE = 1e-5
 
 Residuals = Callable[[Array], Array]
 Bounds = tuple[Array, Array] | None
@@ -31,12 +33,17 @@ class _Point(NamedTuple):
 
 class _State(NamedTuple):
     point: _Point
+    correction: Array
+    """An estimate of the part of the Hessian that `J'J` leaves out."""
     damping: Array
     scale: Array
     rejections: Array
     step: Array
     optimality: Array
     iterations: Array
+    milestone: Array
+    """The loss when it last fell noticeably, and `idle` the steps since."""
+    idle: Array
 
 
 class Minimum(NamedTuple):
@@ -95,6 +102,13 @@ def _damped(point: _Point, held: Array, damping: Array | float) -> Array:
     return free_block + jnp.diag(jnp.where(held | (ridge == 0), 1, ridge))
 
 
+def _secant_update(correction: Array, old: _Point, new: _Point) -> Array:
+    """The symmetric rank-one update that makes `J'J + correction` explain the last change in the gradient."""
+    step = new.theta - old.theta
+    miss = old.descent - new.descent - ((old.curvature + new.curvature) / 2 + correction) @ step
+    return correction + jnp.outer(miss, miss) / (miss @ step + jnp.finfo(step.dtype).tiny)
+
+
 def minimize(residuals: Residuals, start: Array, bounds: Bounds, data_size: Array, limit: Array) -> Minimum:
     """Iterate from `start` until the relative offset is below `tolerance`.
 
@@ -118,7 +132,7 @@ def minimize(residuals: Residuals, start: Array, bounds: Bounds, data_size: Arra
         new = _linearize(residuals, theta if bounds is None else jnp.clip(theta, *bounds))
 
         step = new.theta - old.theta
-        predicted = step @ (2 * old.descent - old.curvature @ step)
+        predicted = step @ (2 * old.descent - (old.curvature + state.correction) @ step)
         # Near the optimum the change in the loss is lost in rounding, but the slopes still measure it.
         noise = 64 * rounding(old) * jnp.sqrt(old.loss)
         blurred = jnp.maximum(predicted, jnp.abs(old.loss - new.loss)) <= noise
@@ -131,27 +145,48 @@ def minimize(residuals: Residuals, start: Array, bounds: Bounds, data_size: Arra
         rejections = jnp.where(accept, 0, state.rejections + 1)
         change = jnp.where(accept, jnp.maximum(0.1, 1 - (2 * gain - 1) ** 3), 2 ** rejections.astype(dtype))
         damping = jnp.where(first, state.damping, jnp.maximum(state.damping * change, eps**2))
+        # Damping far below the curvature along a rejected step would only repeat that step.
+        along = step @ old.curvature @ step / (step**2 @ state.scale)
+        damping = jnp.where(accept | ~(along < jnp.inf), damping, jnp.maximum(damping, along))
         # A fading memory of each column's size keeps the damping on a parameter that nears a plateau.
         scale = jnp.maximum(state.scale / 2, jnp.diagonal(point.curvature))
 
+        # Plain Gauss-Newton ends slowly when the residuals are large, so the last steps learn the rest.
+        near = accept & (state.optimality < 0.1) & (state.damping < along / 20)
+        correction = jnp.where(near, _secant_update(state.correction, old, new), 0)
+
         held = _at_bound(point, bounds)
+        corrected = point._replace(curvature=point.curvature + correction)
         descent = jnp.where(held, 0, point.descent)
-        systems = jnp.stack([_damped(point, held, damping * scale), _damped(point, held, 0)])
+        systems = jnp.stack([_damped(corrected, held, damping * scale), _damped(point, held, 0)])
         step, full_step = jax.vmap(_solve_positive, (0, None))(systems, descent[:, None])[..., 0]
         floor = (rounding(point) / goal) ** 2 + jnp.finfo(dtype).tiny
         optimality = jnp.sqrt(jnp.abs(descent @ full_step) / (point.loss + floor))
-        return _State(point, damping, scale, rejections, step, optimality, state.iterations + 1)
+        progress = first | (point.loss < (1 - _NOTICEABLE) * state.milestone)
+        return _State(
+            point=point,
+            correction=correction,
+            damping=damping,
+            scale=scale,
+            rejections=rejections,
+            step=step,
+            optimality=optimality,
+            iterations=state.iterations + 1,
+            milestone=jnp.where(progress, point.loss, state.milestone),
+            idle=jnp.where(progress, 0, state.idle + 1),
+        )
 
     def unfinished(state: _State) -> Array:
-        return (state.optimality > goal) & (state.iterations < limit) & (state.rejections < _MAX_REJECTIONS)
+        # A fit with no finite optimum drifts for ever, and would hold up the rest of its chunk.
+        stuck = (state.rejections >= _MAX_REJECTIONS) | (state.idle >= _MAX_IDLE_STEPS)
+        return (state.optimality > goal) & (state.iterations < limit) & ~stuck
 
-    zeros, one = jnp.zeros_like(start), jnp.ones((), dtype)
+    zeros, one, count = jnp.zeros_like(start), jnp.ones((), dtype), jnp.int32(0)
     blank = _Point(start, one, zeros, jnp.diag(zeros))
-    end = lax.while_loop(
-        unfinished,
-        iterate,
-        _State(blank, _FIRST_DAMPING * one, zeros, jnp.int32(0), zeros, one, jnp.int32(-1)),
+    before = _State(
+        blank, blank.curvature, _FIRST_DAMPING * one, zeros, count, zeros, one, count - 1, one, count
     )
+    end = lax.while_loop(unfinished, iterate, before)
 
     held, diagonal = _at_bound(end.point, bounds), jnp.diagonal(end.point.curvature)
     inflation = diagonal * jnp.diagonal(_solve_positive(_damped(end.point, held, 0), jnp.diag(zeros + 1)))
