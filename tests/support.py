@@ -23,12 +23,11 @@ def curved_mean(b, X):
     return X @ b + jnp.tanh(b[1] * X[:, 2]) / 2
 
 
-# Each takes (X, y, weights), for X from `regression` with four columns.
+# Each takes (X, y, weights), for X from `regression` with four columns. The LASSO is the elastic net's code.
 ESTIMATORS = {
     "ols": lambda X, y, w=None: core.ols(X, y, weights=w),
     "nls": lambda X, y, w=None: core.nls(curved_mean, np.zeros(4), X, y, weights=w),
     "ridge": lambda X, y, w=None: core.ridge(X[:, 1:], y, np.array([0.1, 1.0]), weights=w),
-    "lasso": lambda X, y, w=None: core.lasso(X[:, 1:], y, np.array([0.02, 0.2]), weights=w),
     "elastic_net": lambda X, y, w=None: core.elastic_net(X[:, 1:], y, np.array([0.02, 0.3]), 0.6, weights=w),
     "quantreg": lambda X, y, w=None: core.quantreg(X, y, np.array([0.31, 0.77]), weights=w),
 }

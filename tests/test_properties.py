@@ -70,7 +70,7 @@ def test_float32_data_whose_squares_are_out_of_range_is_right_or_says_so(fit, rn
 
 def test_batch_axes_lead_and_scalars_add_none(rng):
     X, y = regression(rng)
-    for fit in (core.quantreg, core.lasso, core.ridge):
+    for fit in (core.quantreg, core.ridge):
         for outcome, level, axes in [
             (y, 0.5, ()),
             (y, [0.5], (1,)),
