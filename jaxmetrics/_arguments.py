@@ -22,7 +22,7 @@ def real_array(name: str, value: Any) -> Any:
     ):
         value = jnp.asarray(value)
     if isinstance(value, np.ma.MaskedArray):
-        value = value.astype(float).filled(np.nan)
+        value = np.ma.filled(value.astype(float), np.nan)
     try:
         array = value if isinstance(value, jax.Array) else np.asarray(value)
         if array.dtype == object and value is not None:

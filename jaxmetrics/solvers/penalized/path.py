@@ -1,23 +1,20 @@
 """The path over `lam`, from the largest down: a block of penalties at a time, on a working set of columns."""
 
-import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.typing import DTypeLike
 
 from jaxmetrics.losses import penalty as penalty_value
 from jaxmetrics.solvers.penalized.active_set import polish
-from jaxmetrics.solvers.penalized.problem import Columns, Penalty, Problem, tolerance
+from jaxmetrics.solvers.penalized.problem import Problem, tolerance
 from jaxmetrics.solvers.penalized.proximal import Iterate, accelerate
+from jaxmetrics.solvers.penalized.working_set import is_crowded, working_set, working_set_sizes
 from jaxmetrics.solvers.stages import DONE, choose, run_stages
 
 _BLOCK = 10
 _LOOSE_TOLERANCE = 1e-2
-_LEAST_WORKING_SET = 256
 _ALWAYS_POLISH = 128
 _MAX_POLISHES = 8
 _MAX_WORKING_SETS = 200
@@ -43,46 +40,6 @@ class _Pass(NamedTuple):
     again: Array
 
 
-def working_set_sizes(problem: Problem) -> list[int]:
-    """Each size is compiled apart, so there are few. One just holds n, the largest support of a LASSO."""
-    p = len(problem.c)
-    if not isinstance(problem.gram, Columns):
-        return [p]
-    snug = 1.25 * len(problem.gram.Z) + 24
-    sizes = (
-        16 * math.ceil(snug * 4.0**k / 16)
-        for k in range(-8, 12)
-        if k >= 0 or snug * 4.0**k > _LEAST_WORKING_SET
-    )
-    return [size for size in sizes if size <= p // 2] + [p]
-
-
-class _WorkingSet(NamedTuple):
-    problem: Problem
-    columns: Array | slice
-    expand: Callable[[Array, Array], Iterate]
-    """From its coefficients and a curvature to the iterate on all columns, with exact correlations."""
-
-
-def _working_set(
-    problem: Problem, penalty: Penalty, now: Iterate, size: int, dtype: DTypeLike
-) -> _WorkingSet:
-    """The columns in use by any penalty of the block, then those nearest to entering."""
-    if size == len(problem.c):
-        return _WorkingSet(
-            problem, slice(None), lambda coef, bound: Iterate(coef, problem.correlation(coef), bound)
-        )
-    urgency = jnp.abs(now.correlation) / (penalty.l1 + tolerance(now.coef.dtype) * penalty.unit)
-    score = jnp.where(now.coef != 0, jnp.inf, urgency).max(0)
-    columns = lax.top_k(score.astype(jnp.float32), size)[1]
-    small, correlation = problem.restrict(columns, dtype)
-
-    def expand(coef: Array, curvature: Array) -> Iterate:
-        return Iterate(jnp.zeros_like(now.coef).at[:, columns].set(coef), correlation(coef), curvature)
-
-    return _WorkingSet(small, columns, expand)
-
-
 def _at_zero(problem: Problem, width: int) -> Iterate:
     zeros = jnp.zeros((width, len(problem.c)), problem.c.dtype)
     return Iterate(zeros, zeros + problem.c[None], jnp.ones_like(zeros[:, :1]))
@@ -96,17 +53,13 @@ def _extrapolate(now: Iterate, solved: Array, upcoming: Array) -> Iterate:
     return Iterate(coef, correlation, now.curvature)
 
 
-def _is_crowded(now: Iterate, size: int) -> Array:
-    return ((now.coef != 0).any(0).sum() > 0.9 * size) & (size < now.coef.shape[1])
-
-
 def _descend(size: int, problem: Problem, lams: Array, path: _Path) -> _Path:
     """Take proximal steps on one working set, and decide what the block needs next."""
     p, goal = len(problem.c), tolerance(lams.dtype) * 0.9
     budget = max(48, 3 * size // 4)  # about what Newton steps would cost
     lam = lams[path.block]
     penalty = problem.penalty(lam)
-    small, columns, expand = _working_set(problem, penalty, path.now, size, jnp.float32)
+    small, columns, expand = working_set(problem, penalty, path.now, size, jnp.float32)
     outside = jnp.ones(p, bool).at[columns].set(False)
 
     def tighten(state: _Pass) -> _Pass:
@@ -127,7 +80,7 @@ def _descend(size: int, problem: Problem, lams: Array, path: _Path) -> _Path:
 
     slow = ~optimal & (count >= budget)
     # Unfinished proximal steps leave many small coefficients, which say nothing about the support.
-    crowded = ~optimal & ~slow & _is_crowded(now, size)
+    crowded = ~optimal & ~slow & is_crowded(now, size)
     needs_polish = slow | ((p <= _ALWAYS_POLISH) & (path.polishes == 0))
     hopeless = (slow & (path.polishes >= _MAX_POLISHES)) | (path.working_sets >= _MAX_WORKING_SETS)
     finished = (optimal & ~needs_polish) | hopeless | jnp.isnan(now.correlation.sum())
@@ -151,7 +104,7 @@ def _descend(size: int, problem: Problem, lams: Array, path: _Path) -> _Path:
 
 def _polish_block(size: int, problem: Problem, lams: Array, path: _Path) -> _Path:
     lam = lams[path.block]
-    small, columns, expand = _working_set(problem, problem.penalty(lam), path.now, size, lams.dtype)
+    small, columns, expand = working_set(problem, problem.penalty(lam), path.now, size, lams.dtype)
 
     def polish_one(neighbour: Array, item: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
         # Slow proximal steps leave many wrong signs; the last penalty's solution may have fewer.
@@ -167,7 +120,7 @@ def _polish_block(size: int, problem: Problem, lams: Array, path: _Path) -> _Pat
     return path._replace(
         iterations=path.iterations.at[path.block].add(steps),
         now=now,
-        stage=jnp.where(_is_crowded(now, size), path.stage + 1, path.stage - 1),
+        stage=jnp.where(is_crowded(now, size), path.stage + 1, path.stage - 1),
         polishes=path.polishes + 1,
     )
 

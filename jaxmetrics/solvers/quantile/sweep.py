@@ -89,18 +89,11 @@ def _sweep(taus: Array, rows: Rows, start: _Start) -> Certificate:
     (p, n), count = rows.Q.shape, len(taus)
     methods = [solve_on_bands, _solve_on_all_rows] if n > 3 * band_size(n, p) else [_solve_on_all_rows]
     # NumPy arrays, since making JAX's outside a compiled function would compile.
-    kinds = [
-        ((count, p), np.int32),
-        (count, rows.Q.dtype),
-        (count, rows.Q.dtype),
-        (count, bool),
-        (count, np.int32),
-    ]
-    blank = Certificate._make(np.zeros(shape, dtype) for shape, dtype in kinds)
+    floats, integers = np.zeros(count, rows.Q.dtype), np.zeros(count, np.int32)
+    blank = Certificate._make([np.zeros((count, p), np.int32), floats, floats, integers > 0, integers])
     progress = _Progress(np.int32(0), np.int32(0), start.plane, blank)
-    return run_stages(
-        [(_solve_next, method) for method in methods], (rows, start, taus), progress
-    ).certificates
+    stages = [(_solve_next, method) for method in methods]
+    return run_stages(stages, (rows, start, taus), progress).certificates
 
 
 def solve_quantiles(rows: Rows, y: Array, weights: Array, taus: Array) -> Certificate:
@@ -117,10 +110,12 @@ def solve_quantiles(rows: Rows, y: Array, weights: Array, taus: Array) -> Certif
 
     xp = namespace(taus)
     taus = lax.stop_gradient(taus) if in_transformation() else taus
-    order = xp.argsort(taus)[np.minimum(np.arange(runs * length), count - 1)].reshape(runs, length)
-    order = xp.where(taus[order[:, :1]] + taus[order[:, -1:]] < 1, order[:, ::-1], order)
-    certificates = batch_map(_sweep, taus[order], rows, _begin(rows, y, weights), chunk=together)
-    # The last run may repeat its largest quantile to fill up.
-    size = {} if xp is np else {"size": count}
-    places = xp.unique(order.ravel(), return_index=True, **size)[1]
+    order = xp.argsort(taus)
+    # The last run repeats its largest quantile to fill up.
+    ascending = taus[order][np.minimum(np.arange(runs * length), count - 1)].reshape(runs, length)
+    ranks = np.arange(runs * length).reshape(runs, length)
+    ranks = xp.where(ascending[:, :1] + ascending[:, -1:] < 1, ranks[:, ::-1], ranks)
+    start = _begin(rows, y, weights)
+    certificates = batch_map(_sweep, ascending.ravel()[ranks], rows, start, chunk=together)
+    places = ranks.ravel()[xp.argsort(order)]  # reversing a run twice restores it
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[places], certificates)
