@@ -8,7 +8,7 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 
 from jaxmetrics.solvers.blocks import fold_rows, gram
 
-_LARGE = 2**16
+_LARGE = 2**13  # below this many entries, Householder is as quick and compiles faster
 _MAX_REFINEMENTS = 8
 
 
