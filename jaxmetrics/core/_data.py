@@ -88,10 +88,11 @@ def screen(name: str, x: Any, y: Any, weights: Any, dtype: np.dtype) -> Data:
     return Data(x, y, weights, invalid, dtype)
 
 
-def _padded_length(n: int) -> int:
-    """Nearby sample sizes share one length, and so one compilation. Large samples grow by 1/32 at most."""
-    steps_per_doubling = 1 if n <= 2**10 else 4 if n <= 2**13 else 8 if n <= 2**17 else 32
-    step = max(2 ** ((n - 1).bit_length() - 1) // steps_per_doubling, 64) if n > 1 else 64
+def _padded_length(n: int, p: int) -> int:
+    """Nearby sample sizes share one length, and so one compilation. Larger data is padded less."""
+    size = n * max(p, 8)
+    steps_per_doubling = 1 if size <= 2**13 else 4 if size <= 2**17 else 8 if size <= 2**20 else 32
+    step = max(2 ** n.bit_length() // (2 * steps_per_doubling), 64)
     return step * -(-n // step)
 
 
@@ -118,5 +119,5 @@ def linear_data(X: Any, y: Any, weights: Any, *, needs_more_rows: bool) -> Data:
     data = screen("X", X, y, weights, working_dtype(X, y))
     if data.batched or namespace(data.x, data.y, data.weights) is jnp:
         return data._replace(x=_to_device(data.x, data.dtype, n))
-    X, y, weights = (_to_device(array, data.dtype, _padded_length(n)) for array in data[:3])
+    X, y, weights = (_to_device(array, data.dtype, _padded_length(n, p)) for array in data[:3])
     return data._replace(x=X, y=y, weights=weights)
