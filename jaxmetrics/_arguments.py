@@ -24,7 +24,8 @@ def real_array(name: str, value: Any) -> Any:
     if isinstance(value, np.ma.MaskedArray):
         value = np.ma.filled(value.astype(float), np.nan)
     try:
-        array = value if isinstance(value, jax.Array) else np.asarray(value)
+        # A new view, because JAX remembers an array's float32 copy by identity and reuses it under x64.
+        array = value if isinstance(value, jax.Array) else np.asarray(value).view()
         if array.dtype == object and value is not None:
             array = array.astype(float)
     except (TypeError, ValueError) as error:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmetrics._arguments import shaped
+from jaxmetrics._arguments import real_array, shaped
 from jaxmetrics._precision import full_precision, working_dtype
 
 __all__ = ["check", "nlls", "penalized", "weighted_sse"]
@@ -30,6 +30,10 @@ def penalty(coef: Array, l1: ArrayLike, l2: ArrayLike) -> Array:
     return (coef * (l1 * jnp.sign(coef) + l2 * coef / 2)).sum(-1)
 
 
+def _as_jax(name: str, value: Any) -> Array:
+    return jnp.asarray(real_array(name, value))
+
+
 def _residuals(
     mean: Callable[[Any], Array], x: Any, y: ArrayLike, weights: ArrayLike | None
 ) -> tuple[Array, Array]:
@@ -39,7 +43,7 @@ def _residuals(
 
     def clean(leaf: Any) -> Any:
         """Masking afterwards would leave a NaN in the gradient, so a used row stands in for the value."""
-        leaf = jnp.asarray(leaf)
+        leaf = _as_jax("x", leaf)
         if leaf.shape[:1] != (n,):
             return leaf
         unused = jnp.expand_dims(w == 0, range(1, leaf.ndim))
@@ -80,7 +84,9 @@ def nlls(
     4.0
     """
     return sum_of_squares(
-        *_residuals(lambda rows: mean(jax.tree.map(jnp.asarray, params), rows), x, y, weights)
+        *_residuals(
+            lambda rows: mean(jax.tree.map(lambda leaf: _as_jax("params", leaf), params), rows), x, y, weights
+        )
     )
 
 
@@ -103,7 +109,9 @@ def penalized(
     resid, w = _linear_residuals(coef, X, y, weights)
     strength, share = shaped("lam", lam, ()), shaped("l1_ratio", l1_ratio, ())
     l1, l2 = strength * share, strength * (1 - share)
-    return sum_of_squares(resid, w) / (2 * w.sum()) + penalty(jnp.asarray(coef, resid.dtype), l1, l2)
+    return sum_of_squares(resid, w) / (2 * w.sum()) + penalty(
+        _as_jax("coef", coef).astype(resid.dtype), l1, l2
+    )
 
 
 @full_precision("X", "y")

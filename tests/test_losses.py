@@ -50,6 +50,15 @@ def test_each_fit_reports_its_loss_function(rng):
         assert fit.loss == pytest.approx(LOSSES[name](fit.coef, X, y, w), rel=1e-12)
 
 
+@pytest.mark.parametrize("loss", LOSSES.values(), ids=LOSSES)
+def test_arrays_that_a_float32_jit_has_captured_keep_their_digits(loss, rng):
+    X, y = regression(rng)
+    b, w = rng.normal(size=4), rng.random(60)
+    captured = jax.jit(lambda k: (k * X).sum() + (k * y).sum() + (k * b).sum() + (k * w).sum())
+    captured(1.0)
+    assert loss(b, X, y, w) == loss(b.copy(), X.copy(), y.copy(), w.copy())
+
+
 def test_a_column_of_outcomes_is_an_error_and_not_broadcast(rng):
     X, y = regression(rng)
     with pytest.raises(ValueError, match=r"y must have shape \(60,\).*got \(60, 1\)"):

@@ -83,5 +83,12 @@ def trace_mean(
         raise TypeError(
             "mean must be written with jax.numpy: use jnp.exp for np.exp or math.exp, and jnp.where for `if`"
         ) from error
+    except TypeError as error:
+        if "same dtypes" in str(error):
+            error.add_note(
+                "If mean closes over a NumPy array that a jitted function has used with x64 off, JAX reuses "
+                "its float32 copy. Pass that array in x, or close over a copy of it."
+            )
+        raise
     inputs = [*traced.jaxpr.constvars, *traced.jaxpr.invars]
     return Program(traced.jaxpr.replace(constvars=[], invars=inputs)), list(traced.consts)
