@@ -36,9 +36,9 @@ def peak_loss(data, ours, theirs):
     return excess <= 1e-10, f"loss over peer's {excess:.0e}"
 
 
-def same_coefficients(data, ours, theirs):
+def same_values(data, ours, theirs):
     difference = np.abs(ours - theirs).max() / np.abs(theirs).max()
-    return difference <= 1e-8, f"coefficients within {difference:.0e}"
+    return difference <= 1e-8, f"within {difference:.0e}"
 
 
 def same_standard_errors(data, ours, theirs):

@@ -12,6 +12,11 @@ def linear(rng, n, p, **extra):
     return {"X": X, "y": y, **{name: np.asarray(value, float) for name, value in extra.items()}}
 
 
+def clustered(rng, n, p, clusters):
+    data = linear(rng, n, p, group=rng.integers(clusters, size=n))
+    return data | {"y": data["y"] + rng.normal(size=clusters)[data["group"].astype(int)]}
+
+
 def wages(rng):
     """Log weekly wages in the March 1988 Current Population Survey, from the R package AER."""
     import pandas as pd

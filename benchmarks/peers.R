@@ -12,7 +12,11 @@ lasso_path <- function(thresh) {
 bootstrap_se <- function(method) {
   sapply(tau, function(level) apply(boot.rq(X, y, level, R = draws, bsmethod = method)$B, 2, sd))
 }
+delayedAssign("frame", data.frame(X[, -1], y))
+delayedAssign("model", reformulate(paste0("X", seq_len(ncol(X) - 1)), "y"))
+delayedAssign("grouped", cbind(frame, group = as.integer(group)))
 peers <- list(
+  fixest = list("fixest", function() se(feols(model, grouped, cluster = ~group, nthreads = 0))),
   pfnb = list("quantreg", function() rq.fit.pfnb(X, y, tau)$coefficients),
   pfn = list("quantreg", function() rq.fit.pfn(X, y, tau)$coefficients),
   pxy = list("quantreg", function() {

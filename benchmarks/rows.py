@@ -79,10 +79,37 @@ ROWS = {
     "lasso-wide": _path("LASSO path", "lasso", "R:glmnet_tight", checks.lasso_kkt, 2, 4, n=500, p=5_000),
     "lasso-wide-loose": _path("LASSO path", "lasso", "R:glmnet_default", checks.lasso_kkt, n=500, p=5_000),
     "lasso-tall": _path("LASSO path", "lasso", "sklearn_lasso", checks.lasso_kkt, 0.6, 1, n=10_000, p=1_000),
-    "ridge": _path("ridge path", "ridge", "sklearn_ridge", checks.same_coefficients, n=10_000, p=1_000),
+    "ridge": _path("ridge path", "ridge", "sklearn_ridge", checks.same_values, n=10_000, p=1_000),
     "ols": Row(
         "OLS, n=1,000,000, p=20",
-        *(partial(datasets.linear, n=1_000_000, p=20), "ols", "numpy_lstsq", checks.same_coefficients),
+        *(partial(datasets.linear, n=1_000_000, p=20), "ols", "numpy_lstsq", checks.same_values),
+    ),
+    "formula-large": Row(
+        "OLS from a formula, clustered, n=1,000,000, p=20",
+        partial(datasets.clustered, n=1_000_000, p=20, clusters=1000),
+        *("ols_clustered", "R:fixest", checks.same_values, None, 2),
+    ),
+    "formula-small": Row(
+        "OLS from a formula, clustered, n=500, p=5",
+        *(
+            partial(datasets.clustered, n=500, p=5, clusters=30),
+            "ols_clustered",
+            "R:fixest",
+            checks.same_values,
+        ),
+    ),
+    "formula-hac": Row(
+        "OLS from a formula, HAC with 20 lags, n=100,000, p=10",
+        *(
+            partial(datasets.linear, n=100_000, p=10, lags=20),
+            "ols_hac",
+            "statsmodels_hac",
+            checks.same_values,
+        ),
+    ),
+    "script": Row(
+        "a script that prints the wage equation",
+        *(lambda rng: {}, "script", "statsmodels_script", checks.same_values, None, 0.8),
     ),
     "ols-draws": _bootstrap(
         "OLS, 1,000 draws, n=10,000, p=10", "ols_bootstrap", "R:vcovBS", 20, n=10_000, p=10, draws=1000

@@ -1,5 +1,29 @@
 """Differentiable, batched regression estimators on JAX."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from jaxmetrics import core, losses
 
-__all__ = ["core", "losses"]
+if TYPE_CHECKING:
+    from jaxmetrics import inference
+    from jaxmetrics.models.fit import Fit
+    from jaxmetrics.models.ols import ols
+    from jaxmetrics.models.table import table
+
+# These load on first use, so that work on arrays does not import pandas.
+_MODULES = {"Fit": "fit", "ols": "ols", "table": "table"}
+
+__all__ = ["Fit", "core", "inference", "losses", "ols", "table"]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "inference":
+        return importlib.import_module("jaxmetrics.inference")
+    if name not in _MODULES:
+        raise AttributeError(f"module 'jaxmetrics' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"jaxmetrics.models.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -62,5 +62,21 @@ def nist(kind, name):
     return problem, columns, np.log(y) if problem["response"] == "log(y)" else y
 
 
+def from_r(name):
+    """The output of the script of that name under `reference/`."""
+    results = json.loads((Path(__file__).parent / "reference" / f"{name}.json").read_text())
+    return {key: np.squeeze(value) for key, value in results.items()}
+
+
+def close(actual, expected, rtol=1e-9, atol=0):
+    np.testing.assert_allclose(np.asarray(actual, float), np.asarray(expected, float), rtol, atol)
+
+
+def same_fit(actual, expected, rtol=1e-9):
+    close(actual.coef, expected.coef, rtol)
+    close(actual.se, expected.se, rtol)
+    assert (actual.nobs, actual.df_resid) == (expected.nobs, expected.df_resid)
+
+
 def correct_digits(estimate, certified):
     return -np.log10(np.abs(estimate / np.array(certified) - 1).max() + 1e-17)

@@ -70,7 +70,18 @@ def test_importing_changes_no_setting_and_loads_no_frames_or_plots():
 
 
 def test_imports_point_to_earlier_layers_and_never_to_jax_internals():
-    layers = ["_execution", "_precision", "_arguments", "losses", "solvers", "core", "__init__"]
+    layers = [
+        "_execution",
+        "_precision",
+        "_arguments",
+        "losses",
+        "solvers",
+        "core",
+        "inference",
+        "report",
+        "models",
+        "__init__",
+    ]
     root = Path(jaxmetrics.__file__).parent
     for path in root.rglob("*.py"):
         own = layers.index(path.relative_to(root).with_suffix("").parts[0])

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from support import correct_digits, nist, regression
 
+import jaxmetrics as jm
 from jaxmetrics import core
 
 NIST = ["Longley", "NoInt1", "NoInt2", "Norris", "Pontius", "Wampler1", "Wampler2", "Wampler3", "Wampler4"]
@@ -17,6 +18,21 @@ def test_nist_certified_values(name, digits):
     fit = core.ols(np.column_stack([*[np.ones(len(y))] * model["intercept"], *terms]), y)
     assert fit.converged
     assert correct_digits(fit.coef, problem["params"]) >= digits
+
+
+@pytest.mark.parametrize(("name", "digits"), NIST_DIGITS.items())
+def test_nist_certified_values_from_a_formula(name, digits):
+    problem, columns, y = nist("linear", name)
+    model = problem["model"]
+    terms = [f"I(x^{k + 1})" for k in range(model["degree"])] if model["degree"] else columns
+    fit = jm.ols(f"y ~ {int(model['intercept'])} + {' + '.join(terms)}", columns | {"y": y})
+    assert fit.converged
+    assert correct_digits(fit.coef, problem["params"]) >= digits
+    if problem["rss"]:
+        assert correct_digits(fit.se, problem["std_errors"]) >= 6
+        explained = np.sum((y - model["intercept"] * y.mean()) ** 2) - problem["rss"]
+        certified = explained / len(terms) / (problem["rss"] / problem["df"])
+        assert fit.f_test.statistic == pytest.approx(certified, rel=1e-6)
 
 
 @pytest.mark.parametrize(("n", "p"), [(4, 4), (60, 4), (30_001, 7), (1_500, 300)])

@@ -10,8 +10,7 @@ import numpy as np
 from jaxmetrics._arguments import namespace, reject, shaped
 from jaxmetrics._execution import in_transformation
 from jaxmetrics._precision import working_dtype
-
-_ALIGNMENT = 64
+from jaxmetrics.core._staging import padded_length, to_device
 
 
 class Data(NamedTuple):
@@ -57,7 +56,7 @@ def _screen_weights(weights: Any) -> tuple[Any, Any]:
     return (jnp.where(invalid[..., None], 1, weights) if in_transformation() else weights), invalid
 
 
-def screen(name: str, x: Any, y: Any, weights: Any, dtype: np.dtype) -> Data:
+def screen(name: str, x: Any, y: Any, weights: Any, dtype: np.dtype, outcome: str = "y") -> Data:
     """Check the values, and replace those that are not finite: masking alone would leave NaN gradients.
 
     The leaves of the pytree `x` that have a row per observation are checked along with `y`.
@@ -82,42 +81,21 @@ def screen(name: str, x: Any, y: Any, weights: Any, dtype: np.dtype) -> Data:
     with jax.numpy_rank_promotion("allow"):
         x = jax.tree.map(clean, x)
         if not _surely_finite(y):
-            faults.append(_used_rows("y", ~xp.isfinite(y), weights))
+            faults.append(_used_rows(outcome, ~xp.isfinite(y), weights))
             y = xp.where(xp.isfinite(y), y, 0)
         invalid = sum(faults) > 0
     return Data(x, y, weights, invalid, dtype)
 
 
-def _padded_length(n: int, p: int) -> int:
-    """Nearby sample sizes share one length, and so one compilation. Larger data is padded less."""
-    size = n * max(p, 8)
-    steps_per_doubling = 1 if size <= 2**13 else 4 if size <= 2**17 else 8 if size <= 2**20 else 32
-    step = max(2 ** n.bit_length() // (2 * steps_per_doubling), 64)
-    return step * -(-n // step)
-
-
-def _to_device(array: Any, dtype: np.dtype, rows: int) -> jax.Array:
-    """Cast, pad with zero rows and align in one copy. JAX takes an aligned buffer without copying again."""
-    if namespace(array) is jnp:
-        return jnp.asarray(array, dtype)
-    shape = (rows, *array.shape[1:])
-    size = math.prod(shape) * dtype.itemsize
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    offset = -memory.ctypes.data % _ALIGNMENT
-    staged = memory[offset : offset + size].view(dtype).reshape(shape)
-    staged[: len(array)], staged[len(array) :] = array, 0
-    return jax.device_put(staged)
-
-
-def linear_data(X: Any, y: Any, weights: Any, *, needs_more_rows: bool) -> Data:
+def linear_data(X: Any, y: Any, weights: Any, *, needs_more_rows: bool, outcome: str = "y") -> Data:
     """The data of a linear model, with `X` on the device."""
     X = shaped("X", X, ("n", "p"))
     n, p = X.shape
     y = shaped("y", y, (n,), ("B", n), because=", an entry per row of X")
     if needs_more_rows and n < p:
         raise ValueError(f"X must have at least as many rows as columns; got {n} rows and {p} columns")
-    data = screen("X", X, y, weights, working_dtype(X, y))
+    data = screen("X", X, y, weights, working_dtype(X, y), outcome)
     if data.batched or namespace(data.x, data.y, data.weights) is jnp:
-        return data._replace(x=_to_device(data.x, data.dtype, n))
-    X, y, weights = (_to_device(array, data.dtype, _padded_length(n, p)) for array in data[:3])
+        return data._replace(x=to_device(data.x, data.dtype, n))
+    X, y, weights = (to_device(array, data.dtype, padded_length(n, p)) for array in data[:3])
     return data._replace(x=X, y=y, weights=weights)

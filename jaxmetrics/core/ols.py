@@ -29,8 +29,7 @@ def _fit(factor: Factor, X: Array, y: Array, weights: Array, _: None) -> Solutio
 
     coef = implicit_root(normal_equations, fit.coef, factor.solve)
     loss = sum_of_squares(y - X @ coef, weights)
-    status = status_of(fit.error <= jnp.finfo(X.dtype).eps ** (1 / 2))
-    return Solution(coef, None, loss, fit.error, fit.iterations, status, factor.dropped)
+    return Solution(coef, None, loss, fit.error, fit.iterations, status_of(fit.accurate), factor.dropped)
 
 
 @full_precision("X", "y")

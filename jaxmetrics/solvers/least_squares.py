@@ -1,6 +1,6 @@
 """Weighted least squares from a triangular factor, and the one rank decision."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -72,10 +72,14 @@ def factorize(X: Array, weights: Array) -> Factor:
 
 
 class LeastSquares(NamedTuple):
-    coef: Array
+    coef: Any
     error: Array
     """The distance from the fitted values to the best ones, relative to the length of `y`."""
     iterations: Array
+
+    @property
+    def accurate(self) -> Array:
+        return self.error <= jnp.finfo(self.error.dtype).eps ** 0.5
 
 
 def solve_least_squares(factor: Factor, X: Array, y: Array, weights: Array) -> LeastSquares:

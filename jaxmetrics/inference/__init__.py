@@ -1,0 +1,6 @@
+"""Covariances and tests on arrays."""
+
+from jaxmetrics.inference.covariance import covariance
+from jaxmetrics.inference.hypotheses import HypothesisTest
+
+__all__ = ["HypothesisTest", "covariance"]

@@ -1,0 +1,189 @@
+"""The one sandwich. Classical, robust, clustered and HAC covariances differ in the meat alone.
+
+The same code runs in NumPy on host data, where it needs no compilation, and in `jax.numpy` otherwise.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from scipy.sparse import csc_array
+
+from jaxmetrics._arguments import namespace, reject
+from jaxmetrics.inference.regression import Regression
+
+KINDS = ("iid", "HC0", "HC1", "HC2", "HC3", "HAC")
+_BLOCK_ELEMENTS = 2**16
+
+
+class Covariance(NamedTuple):
+    """`basis @ meat @ basis.T`, kept in pieces because the product can lose every digit of `g'Vg`."""
+
+    basis: Any
+    meat: Any
+    df: Any
+    """The degrees of freedom of t and F statistics."""
+    clusters: tuple[Any, ...] = ()
+    repaired: Any = False
+    """Whether negative eigenvalues were set to zero."""
+
+    @property
+    def matrix(self) -> Any:
+        product = self.basis @ self.meat @ self.basis.T
+        return (product + product.T) / 2
+
+    def standard_errors(self, gradients: np.ndarray) -> np.ndarray:
+        """Of the functions of the coefficients whose gradients are the rows of `gradients`."""
+        whitened = gradients @ self.basis
+        return np.sqrt(np.maximum(((whitened @ self.meat) * whitened).sum(1), 0))
+
+
+class Groups(NamedTuple):
+    codes: Any
+    limit: int
+    """Above every code."""
+
+
+def group_codes(labels: Any) -> Groups:
+    """Number the distinct rows of `labels`."""
+    if isinstance(labels, jax.core.Tracer):
+        codes = jax.numpy.unique(labels, axis=0, size=len(labels), return_inverse=True)[1]
+        return Groups(codes.ravel(), len(labels))
+    distinct, numbers = np.unique(np.asarray(labels), return_inverse=True)
+    return Groups(numbers, len(distinct))
+
+
+def _intersect(first: Groups, second: Groups) -> Groups:
+    if any(isinstance(groups.codes, jax.core.Tracer) for groups in (first, second)):
+        return group_codes(jax.numpy.stack([first.codes, second.codes], 1))
+    cells = Groups(first.codes.astype(np.int64) * second.limit + second.codes, first.limit * second.limit)
+    return cells if cells.limit <= len(cells.codes) else group_codes(cells.codes)
+
+
+def group_sums(X: Any, multiplier: Any, groups: Groups) -> Any:
+    """The sum of `multiplier[i] * X[i]` over each group."""
+    if namespace(X, multiplier) is np:
+        n = len(X)
+        return csc_array((multiplier, groups.codes, np.arange(n + 1)), shape=(groups.limit, n)) @ X
+    return jax.ops.segment_sum(X * multiplier[:, None], groups.codes, groups.limit)
+
+
+def _sum_of_outer_products(rows: Callable[[slice], Any], count: int, basis: Any) -> Any:
+    """On the host, blocks keep the temporaries in the cache."""
+    step = max(_BLOCK_ELEMENTS // len(basis), 256) if namespace(basis) is np else count
+    blocks = (rows(slice(first, first + step)) for first in range(0, count, step))
+    return sum(block.T @ block for block in blocks)
+
+
+def _nan_if(bad: Any, value: Any) -> Any:
+    return namespace(bad, value).where(bad, np.nan, value)
+
+
+def _per_degree_of_freedom(amount: Any, fit: Regression) -> Any:
+    return amount / _nan_if(fit.df_resid <= 0, fit.df_resid)
+
+
+def _classical(fit: Regression) -> Any:
+    xp = namespace(fit.basis)
+    return _per_degree_of_freedom(fit.rss, fit) * xp.eye(len(fit.basis), dtype=fit.basis.dtype)
+
+
+def _robust(fit: Regression, kind: str) -> Any:
+    xp = namespace(fit.basis)
+    own_weights = fit.weights / xp.where(fit.counts > 0, fit.counts, 1)
+    multiplier = own_weights * xp.sqrt(fit.counts) * fit.resid
+
+    def scores(rows: slice) -> Any:
+        whitened, scale = fit.X[rows] @ fit.basis, multiplier[rows]
+        if kind in ("HC2", "HC3"):
+            room = 1 - own_weights[rows] * xp.einsum("ij,ij->i", whitened, whitened)
+            exact = reject(
+                room < xp.finfo(room.dtype).eps ** 0.5,
+                lambda: (
+                    f"{kind} is undefined: row {rows.start + int(room.argmin())} of those used has "
+                    "leverage 1, as the only row of a category has. Remove such rows, or use HC1"
+                ),
+            )
+            scale = scale / _nan_if(exact, room) ** (0.5 if kind == "HC2" else 1)
+        return whitened * scale[:, None]
+
+    meat = _sum_of_outer_products(scores, len(fit.X), fit.basis)
+    return meat * _per_degree_of_freedom(fit.nobs if kind == "HC1" else fit.df_resid, fit)
+
+
+def _clustered(fit: Regression, kind: str, clusters: Sequence[Groups]) -> Covariance:
+    xp = namespace(fit.basis)
+
+    def one_way(groups: Groups) -> tuple[Any, Any]:
+        count = (group_sums(fit.counts[:, None], xp.ones_like(fit.counts), groups) > 0).sum()
+        alone = reject(count < 2, lambda: "cluster must have at least two groups; the rows used have one")
+        sums = group_sums(fit.X, fit.weights * fit.resid, groups)
+        meat = _sum_of_outer_products(lambda rows: sums[rows] @ fit.basis, len(sums), fit.basis)
+        return meat * _nan_if(alone, count / xp.maximum(count - 1, 1)), count
+
+    meats, counts = zip(*map(one_way, clusters), strict=True)
+    meat, repaired = meats[0], False
+    if len(clusters) == 2:
+        # In the orthonormal basis, the repair does not depend on the units of the regressors.
+        values, vectors = xp.linalg.eigh(sum(meats) - one_way(_intersect(*clusters))[0])
+        meat = (vectors * xp.maximum(values, 0)[None]) @ vectors.T
+        repaired = values.min() < -(xp.finfo(values.dtype).eps ** 0.5) * abs(values).max()
+    scale = _per_degree_of_freedom(fit.nobs - 1 if kind == "HC1" else fit.df_resid, fit)
+    return Covariance(fit.basis, scale * meat, xp.minimum(counts[0], counts[-1]) - 1, counts, repaired)
+
+
+def default_lags(nobs: Any) -> Any:
+    return namespace(nobs).floor(4 * (nobs / 100) ** (2 / 9))
+
+
+def _newey_west(fit: Regression, periods: Any, lags: Any) -> Any:
+    """Bartlett's weight for two rows is the share of the windows of `lags + 1` periods that hold both.
+
+    So the meat is a sum of squared window sums, at a cost that does not depend on `lags` or on gaps.
+    """
+    xp = namespace(fit.basis)
+    order, width = xp.argsort(periods), xp.asarray(lags + 1).astype(periods.dtype)
+    periods, multiplier = periods[order], (fit.weights * fit.resid)[order]
+    running = fit.X[xp.concatenate([order[:1], order])]
+    running *= xp.pad(multiplier, (1, 0))[:, None]
+    changes = xp.sort(xp.concatenate([periods, periods + width]), stable=True)
+    if xp is np:
+        running, changes = running.cumsum(0, out=running), changes[np.diff(changes, append=np.inf) > 0]
+    else:
+        running = running.cumsum(0)
+    last, first = (xp.searchsorted(periods, changes[:-1] - back, side="right") for back in (0, width))
+    scale = xp.sqrt(xp.diff(changes) / width).astype(running.dtype)
+
+    def windows(rows: slice) -> Any:
+        return (running[last[rows]] - running[first[rows]]) @ fit.basis * scale[rows, None]
+
+    return _sum_of_outer_products(windows, len(scale), fit.basis) * _per_degree_of_freedom(fit.nobs, fit)
+
+
+def checked_kind(vcov: str | None, cluster_count: int, lags: Any, frequencies: bool) -> str:
+    """The kind of covariance that the options ask for. Those that contradict each other raise."""
+    if cluster_count > 2:
+        raise ValueError(f"cluster takes one or two groupings; got {cluster_count}")
+    asked = ("HC1" if cluster_count else "iid") if vcov is None else vcov
+    kind = next((kind for kind in KINDS if isinstance(asked, str) and kind.lower() == asked.lower()), None)
+    if kind is None:
+        raise ValueError(f"vcov must be one of {', '.join(KINDS)}, and clusters go in cluster=; got {vcov!r}")
+    if cluster_count and kind not in ("HC0", "HC1"):
+        raise ValueError(f"with cluster=, vcov must be HC1 (the default) or HC0; got {vcov!r}")
+    if lags is not None and kind != "HAC":
+        raise ValueError(f'lags is for vcov="HAC"; got vcov={kind!r}')
+    if frequencies and kind == "HAC":
+        raise ValueError("HAC errors need one observation per period, so they cannot take freq_weights")
+    return kind
+
+
+def sandwich(
+    fit: Regression, kind: str, clusters: Sequence[Groups] = (), periods: Any = None, lags: Any = None
+) -> Covariance:
+    """The covariance of a checked `kind`. HAC needs `lags` and whole-number `periods`."""
+    if clusters:
+        return _clustered(fit, kind, clusters)
+    if kind == "HAC":
+        return Covariance(fit.basis, _newey_west(fit, periods, lags), fit.df_resid)
+    return Covariance(fit.basis, _classical(fit) if kind == "iid" else _robust(fit, kind), fit.df_resid)

@@ -1,0 +1,1 @@
+"""Models on data frames: formula, then design, then estimate, then fit."""

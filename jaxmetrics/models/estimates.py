@@ -1,0 +1,160 @@
+"""A model's estimates, and the inference that follows from them."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from jaxmetrics.inference.delta import Estimate, linearize
+from jaxmetrics.inference.hypotheses import HypothesisTest, t_table, wald
+from jaxmetrics.inference.regression import Regression
+from jaxmetrics.models.mean import Mean
+from jaxmetrics.models.problem import Problem
+from jaxmetrics.models.restrictions import read_restrictions
+from jaxmetrics.models.terms import Coefficients, term_index
+from jaxmetrics.models.vcov import Described, VcovOptions
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Estimates:
+    """The first layer of a `Fit`."""
+
+    _problem: Problem
+    _mean: Mean
+    _coef: np.ndarray
+    _fitted: np.ndarray
+    _regression: Regression
+    _options: VcovOptions
+    _vcov: Described
+    converged: bool
+
+    @property
+    def formula(self) -> str:
+        return self._problem.formula
+
+    @property
+    def nobs(self) -> int:
+        """The rows used, or the sum of their frequency weights."""
+        return int(self._regression.nobs)
+
+    @property
+    def df_resid(self) -> int:
+        return int(self._regression.df_resid)
+
+    @property
+    def loss(self) -> float:
+        """The weighted sum of squared residuals."""
+        return float(self._regression.rss)
+
+    @property
+    def sigma(self) -> float:
+        """The residual standard error."""
+        return float(np.sqrt(self.loss / self.df_resid)) if self.df_resid > 0 else np.nan
+
+    @property
+    def dropped(self) -> list[str]:
+        """The terms that the data cannot determine."""
+        return [name for name, lost in zip(self._mean.names, self._regression.dropped, strict=True) if lost]
+
+    @property
+    def fitted(self) -> pd.Series:
+        return pd.Series(self._fitted, self._problem.sample.index, name="fitted", copy=True)
+
+    @property
+    def resid(self) -> pd.Series:
+        return pd.Series(self._problem.y - self._fitted, self._problem.sample.index, name="resid", copy=False)
+
+    @property
+    def _undetermined(self) -> np.ndarray:
+        """The coefficients that have no standard error."""
+        return self._regression.dropped
+
+    def _inference(self, values: np.ndarray, gradients: np.ndarray, level: float) -> dict[str, np.ndarray]:
+        covariance = self._vcov.covariance
+        return t_table(values, covariance.standard_errors(gradients), covariance.df, level)
+
+    def _columns(self, level: float = 0.95) -> dict[str, np.ndarray]:
+        gradients = np.diag(np.where(self._undetermined, np.nan, 1))
+        return self._inference(np.where(self._regression.dropped, np.nan, self._coef), gradients, level)
+
+    def _by_term(self, column: str, name: str) -> pd.Series:
+        return pd.Series(self._columns()[column], term_index(self._mean.names), name=name)
+
+    def _table(self, level: float = 0.95) -> pd.DataFrame:
+        return pd.DataFrame(self._columns(level), term_index(self._mean.names))
+
+    @property
+    def coef(self) -> pd.Series:
+        return self._by_term("estimate", "coef")
+
+    @property
+    def se(self) -> pd.Series:
+        return self._by_term("se", "se")
+
+    @property
+    def tvalue(self) -> pd.Series:
+        return self._by_term("statistic", "tvalue")
+
+    @property
+    def pvalue(self) -> pd.Series:
+        return self._by_term("pvalue", "pvalue")
+
+    @property
+    def vcov(self) -> pd.DataFrame:
+        lost, index = self._undetermined, term_index(self._mean.names)
+        return pd.DataFrame(
+            np.where(lost[:, None] | lost[None], np.nan, self._vcov.covariance.matrix), index, index
+        )
+
+    def conf_int(self, level: float = 0.95) -> pd.DataFrame:
+        return self._table(level)[["conf_low", "conf_high"]]
+
+    def tidy(self, level: float = 0.95) -> pd.DataFrame:
+        """A row per term: `term`, `estimate`, `se`, `statistic`, `pvalue`, `conf_low` and `conf_high`."""
+        return pd.DataFrame({"term": self._mean.names, **self._columns(level)})
+
+    def with_vcov(
+        self,
+        vcov: str | None = None,
+        *,
+        cluster: Any = None,
+        lags: int | None = None,
+        time: Any = None,
+        unit: Any = None,
+    ) -> Self:
+        """The same estimates with another covariance. `time` and `unit` stay unless they are given."""
+        options = VcovOptions(vcov, cluster, lags, self._options.timeline.overridden(time, unit))
+        return dataclasses.replace(
+            self, _options=options, _vcov=options.apply(self._regression, self._problem.sample)
+        )
+
+    def test(self, hypothesis: str | Sequence[str]) -> HypothesisTest:
+        """Wald's F test of linear restrictions, such as `"exper = 0, 2 * educ = tenure"`.
+
+        A term without `=` is tested against zero, and one with several columns, such as `C(region)`, jointly.
+        """
+        text = hypothesis if isinstance(hypothesis, str) else ", ".join(hypothesis)
+        rows, values = read_restrictions(text, self._mean.names, self._mean.terms, self._undetermined)
+        covariance = self._vcov.covariance
+        name = f"Wald test of {text} ({self._vcov.label})"
+        return wald(name, covariance, rows @ covariance.basis, rows @ self._coef - values)
+
+    def delta(self, function: Callable[[Mapping[str, Any]], Any], level: float = 0.95) -> Any:
+        """A `jax.numpy` function of a mapping from term to coefficient, with its delta-method standard error.
+
+        A number gives an object with `tidy`'s fields. A vector or a dict gives a frame with a row per entry.
+        """
+        labels: list[Any] = []
+
+        def on_vector(coef: Any) -> Any:
+            value = function(Coefficients(self._mean.names, coef, self.dropped))
+            labels.extend(value if isinstance(value, Mapping) else ())
+            return list(value.values()) if labels else value
+
+        values, gradients = linearize(on_vector, self._coef)
+        columns = self._inference(np.atleast_1d(values), gradients, level)
+        if values.ndim:
+            return pd.DataFrame(columns, labels or None)
+        return Estimate(**{name: float(column[0]) for name, column in columns.items()}, level=level)

@@ -1,0 +1,97 @@
+"""From a formula's text to its outcome and terms. formulaic does the algebra of terms."""
+
+import ast
+import functools
+import re
+from typing import NamedTuple
+
+from formulaic import Formula
+from formulaic.errors import FormulaicError
+from formulaic.parser.algos import tokenize
+
+from jaxmetrics.models.frames import suggestion
+from jaxmetrics.models.syntax import Expression, Shielded
+
+Term = tuple[Expression, ...]
+"""The factors of a product. The constant has none."""
+
+# formulaic reads these as the factor alone, and so would drop the power in silence.
+_LONE_POWER = re.compile(r"(?:(f\d+)|\( (f\d+) \)) (?:\^|\*\*)|(?<!: )(f\d+) [*:] \3\b(?! :)")
+
+
+class Parsed(NamedTuple):
+    outcome: Expression | None
+    terms: tuple[Term, ...]
+
+
+def read_outcome(text: Shielded, code: str) -> Expression:
+    """As in R, the left side is arithmetic."""
+    outcome = text.expression(code[1:-1] if re.fullmatch(r"\{[^{}]*\}", code) else code)
+    if isinstance(tree := outcome.tree, ast.BinOp) and isinstance(tree.op, ast.Add) and code[0] != "{":
+        raise ValueError(f"a formula has one outcome. For the sum, write I({outcome.name})")
+    return outcome
+
+
+def _numbered(
+    text: Shielded, code: str, others: list[str], names: tuple[str, ...]
+) -> tuple[str, list[Expression]]:
+    """The right side with each factor as `f0`, `f1` and so on, and the factors."""
+    numbers: dict[Expression, int] = {}
+
+    def number(code: str) -> str:
+        factor = text.expression(code)
+        return f"f{numbers.setdefault(factor, len(numbers))}"
+
+    words: list[str] = []
+    for token in tokenize(code):
+        word, kind = token.token, token.kind.value if token.kind else ""
+        if word == ".":
+            word = f"( {' + '.join(number(text.alias(name)) for name in others) or '1'} )"
+        elif kind == "name" and text.restore(word) == word:
+            raise ValueError(f"the data has no column {word!r}{suggestion(word, names)}")
+        elif kind in ("name", "python"):
+            word = number(word)
+        elif "|" in word:
+            raise ValueError(
+                "| is reserved in formulas. For fixed effects, add C(name); for `or`, write I(a | b)"
+            )
+        words.append(word)
+    return " ".join(words), list(numbers)
+
+
+def _terms(text: Shielded, code: str, others: list[str], names: tuple[str, ...]) -> tuple[Term, ...]:
+    algebra, factors = _numbered(text, code, others, names)
+    if match := _LONE_POWER.search(algebra):
+        name = factors[int(next(filter(None, match.groups()))[1:])].name
+        raise ValueError(
+            f"in a formula, ^, ** and * make interactions. For the square of {name}, write I({name}^2)"
+        )
+    if re.search(r"[*/:] [\d.]|(?<![f\d])[\d.]+ [*/:]", algebra.replace("**", "^")):
+        raise ValueError(f"arithmetic in a formula goes inside I(), as in I(x / 100); got {text.formula!r}")
+    return tuple(
+        tuple(factors[int(factor.expr[1:])] for factor in term.factors if factor.expr != "1")
+        for term in Formula(algebra)
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def parse(formula: str, names: tuple[str, ...], candidates: tuple[str, ...]) -> Parsed:
+    """`names` are all the columns, and `.` stands for the `candidates` that the outcome does not use."""
+    text = Shielded(formula, names)
+    left, right = text.sides()
+    if not right:
+        raise ValueError(f'the formula {formula!r} has nothing after ~. For a constant alone, write "y ~ 1"')
+    outcome = read_outcome(text, left) if left else None
+    taken = {column for _, column in outcome.columns} if outcome else set()
+    try:
+        terms = _terms(text, right, [name for name in candidates if name not in taken], names)
+    except FormulaicError as error:
+        reason = re.sub(r"`f\d+`", "a term", text.restore(str(error).splitlines()[0]))
+        raise ValueError(
+            f"cannot read the formula {formula!r}: {reason} A name with spaces or symbols goes in backticks"
+        ) from None
+    if not terms:
+        raise ValueError(f"the formula {formula!r} has no terms")
+    if outcome and (outcome,) in terms:
+        raise ValueError(f"the outcome {outcome.name!r} is also a regressor")
+    return Parsed(outcome, terms)

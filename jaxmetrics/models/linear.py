@@ -1,0 +1,197 @@
+"""A fitted linear model: its R-squared, tests of its specification, and omitted variables."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxmetrics.core._staging import side_by_side
+from jaxmetrics.inference import diagnostics
+from jaxmetrics.inference.hypotheses import HypothesisTest, UntestableError, f_test, wald
+from jaxmetrics.inference.nested import nested_test
+from jaxmetrics.inference.regression import regress
+from jaxmetrics.models.design import INTERCEPT
+from jaxmetrics.models.fit import Fit
+from jaxmetrics.models.omitted import BiasBounds, Decomposition, bound_bias, decompose
+from jaxmetrics.models.problem import side_design
+from jaxmetrics.models.terms import canonical, term_index
+from jaxmetrics.models.vcov import checked_count
+from jaxmetrics.report.figures import Figure, fixed
+from jaxmetrics.report.table import Cell
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class LinearFit(Fit):
+    """A `Fit` of least squares, with `r2`, `adj_r2`, `f_test` and tools for misspecification."""
+
+    _X: np.ndarray
+
+    def _method(self) -> str:
+        weighting = self._problem.sample.weighting
+        return "WLS" if weighting and not weighting.frequencies else "OLS"
+
+    def _whiten(self, columns: np.ndarray) -> np.ndarray:
+        """Take columns in the user's units to those of `_regression`."""
+        return columns
+
+    @functools.cached_property
+    def _constant(self) -> np.ndarray:
+        """The whitened constant as one column if the design spans it, and otherwise no column."""
+        ones = self._whiten(np.ones((len(self._X), 1)))
+        spanned = INTERCEPT in self._mean.names or self._regression.spans(ones)
+        return ones if spanned else ones[:, :0]
+
+    @functools.cached_property
+    def _null_resid(self) -> np.ndarray:
+        """Of the model with the constant alone, or with nothing."""
+        weights, y = self._regression.weights, self._problem.y
+        if not self._constant.size:
+            return self._whiten(y)
+        resid, constant = self._whiten(y - y[0]), self._constant[:, 0]
+        return resid - constant * ((weights * constant) @ resid) / (weights @ constant**2)
+
+    @property
+    def r2(self) -> float:
+        """Centred exactly when a constant is in the span of the regressors."""
+        total = self._regression.weights @ self._null_resid**2
+        return float(max(1 - self.loss / total, 0)) if total > 0 else np.nan
+
+    @property
+    def adj_r2(self) -> float:
+        total_df = self.nobs - self._constant.shape[1]
+        return 1 - (1 - self.r2) * total_df / self.df_resid if self.df_resid > 0 else np.nan
+
+    @functools.cached_property
+    def f_test(self) -> HypothesisTest:
+        """That the mean is constant, or zero without a constant. NaN if the covariance cannot test it."""
+        q, covariance = self._regression.rank - self._constant.shape[1], self._vcov.covariance
+        name = f"F test that the mean is {'constant' if self._constant.size else 'zero'} ({self._vcov.label})"
+        try:
+            if q:
+                return nested_test(name, self._regression, covariance, self._constant, self._null_resid)
+        except UntestableError as error:
+            name = f"There is no overall F test: {error}."
+        return f_test(name, np.nan, int(q), covariance.df)
+
+    def _r2_label(self) -> str:
+        return "centred" if self._constant.size else "uncentred, as there is no constant"
+
+    def _facts(self) -> list[tuple[str, str]]:
+        r2, adjusted = (fixed(value, 3) or "undefined" for value in (self.r2, self.adj_r2))
+        facts = [("R-squared", f"{r2}, adjusted {adjusted} ({self._r2_label()})")]
+        if not np.isnan((test := self.f_test).statistic):
+            facts.append((test.symbol, f"{fixed(test.statistic, 3)}, p = {test.pvalue:.2g}"))
+        return super()._facts() + facts
+
+    def _notes(self) -> list[str]:
+        return super()._notes() + [self.f_test.name] * self.f_test.name.startswith("There")
+
+    def _statistics(self) -> dict[str, Cell]:
+        label, test = "R-squared" if self._constant.size else "R-squared (uncentred)", self.f_test
+        return super()._statistics() | {
+            label: Figure(fixed(self.r2, 3)),
+            f"Adjusted {label}": Figure(fixed(self.adj_r2, 3)),
+            "F": Figure(fixed(test.statistic, 3)),
+        }
+
+    def compare(self, other: "LinearFit") -> HypothesisTest:
+        """The F test of the smaller of two nested fits, under the larger one's covariance.
+
+        The result also has `rss_restricted` and `rss_unrestricted`.
+        """
+        if not isinstance(other, LinearFit):
+            raise TypeError(f"compare takes another linear fit; got {type(other).__name__}")
+        short, long = sorted([self, other], key=lambda fit: fit._regression.rank)
+        samples = short._problem.sample, long._problem.sample
+        if not samples[0].index.equals(samples[1].index):
+            sizes = " and ".join(str(len(sample)) for sample in samples)
+            raise ValueError(f"the fits use different rows ({sizes}); fit both to the same ones")
+        if not (
+            np.array_equal(short._problem.y, long._problem.y)
+            and np.array_equal(samples[0].weights, samples[1].weights)
+        ):
+            raise ValueError("the fits must have the same outcome and weights")
+        X = long._whiten(short._X[:, ~short._regression.dropped])
+        if X.shape[1] == long._regression.rank or not long._regression.spans(X):
+            raise ValueError(
+                f"the fits are not nested: neither {short.formula} nor {long.formula} extends the other"
+            )
+        resid = regress(
+            side_by_side(X), long._whiten(long._problem.y), long._regression.weights, long._regression.counts
+        )[1].resid
+        name = f"F test of {short.formula} against {long.formula} ({long._vcov.label})"
+        return nested_test(name, long._regression, long._vcov.covariance, X, resid)
+
+    def reset(self, degree: int = 3) -> HypothesisTest:
+        """Ramsey's RESET: add powers of the fitted values, from 2 to `degree`, under the fit's covariance."""
+        degree, base = checked_count("degree", degree, 2), self._regression
+        # Neither a shift nor a scale changes the span, and raw powers of large values would be collinear.
+        index = diagnostics.centered(self._fitted, base.counts) if self._constant.size else self._fitted
+        index = index / (np.abs(index).max() or 1)
+        powers = self._whiten(np.vander(index, degree + 1, increasing=True)[:, 2:])
+        solution, wider = regress(side_by_side(base.X, powers), base.resid, base.weights, base.counts)
+        added = len(self._coef) + np.flatnonzero(~wider.dropped[len(self._coef) :])
+        if not len(added):
+            raise ValueError(
+                "the model already spans the powers of its fitted values, as a saturated one does"
+            )
+        covariance, label, _ = self._options.apply(wider, self._problem.sample)
+        name = f"RESET test that powers of the fitted values up to {degree} add nothing ({label})"
+        return wald(name, covariance, covariance.basis[added], solution.coef[added])
+
+    def _variance_terms(self, formula: str | None) -> np.ndarray:
+        if formula is None:
+            return self._X[:, int(INTERCEPT in self._mean.names) :]
+        return side_design(formula, self._problem.sample)[1]
+
+    def breusch_pagan(self, formula: str | None = None) -> HypothesisTest:
+        """Koenker's test that the variance does not depend on the regressors, or on a formula `"~ z"`."""
+        return diagnostics.breusch_pagan(self._regression, self._variance_terms(formula))
+
+    def white(self, formula: str | None = None) -> HypothesisTest:
+        """`breusch_pagan` with the squares and products of the columns too."""
+        return diagnostics.white(self._regression, self._variance_terms(formula))
+
+    def _periods(self, reach: int, time: Any, unit: Any) -> np.ndarray:
+        if self._problem.sample.has_frequencies:
+            raise ValueError("tests of serial correlation need one observation per row, not freq_weights")
+        return self._options.timeline.overridden(time, unit).periods(self._problem.sample, reach)
+
+    def breusch_godfrey(self, order: int = 1, *, time: Any = None, unit: Any = None) -> HypothesisTest:
+        """The LM test of no serial correlation up to `order`. `time` and `unit` default to the fit's."""
+        order = checked_count("order", order, 1)
+        return diagnostics.breusch_godfrey(self._regression, self._periods(order, time, unit), order)
+
+    def durbin_watson(
+        self, alternative: str = "greater", *, time: Any = None, unit: Any = None
+    ) -> HypothesisTest:
+        """Against first-order correlation that is `"greater"` than zero, `"less"` or `"two-sided"`."""
+        return diagnostics.durbin_watson(self._regression, self._periods(1, time, unit), alternative)
+
+    def vif(self) -> pd.Series:
+        """Each coefficient's variance inflation factor. That of a dropped term is infinite."""
+        factors = diagnostics.variance_inflation(self._regression, self._constant)
+        shown = [k for k, name in enumerate(self._mean.names) if name != INTERCEPT]
+        return pd.Series(factors[shown], term_index(self._mean.names[k] for k in shown), name="vif")
+
+    def omitted(self, terms: str | Sequence[str]) -> Decomposition:
+        """Show how leaving out one or several of this fit's terms changes the other coefficients."""
+        columns = self._mean.terms | {name: [k] for k, name in enumerate(self._mean.names)}
+        omit = np.zeros(len(self._coef), bool)
+        for term in [terms] if isinstance(terms, str) else terms:
+            omit[columns[canonical(term, list(columns))]] = True
+        return decompose(self._regression, self.coef, omit)
+
+    def omitted_bounds(self, term: str, *, effect: Any, association: Any) -> BiasBounds:
+        """The bias in `term` from a variable that is not observed.
+
+        Args:
+            term: One of this fit's coefficients.
+            effect: Its coefficient, were it added: `"+"`, `"-"`, a number or a range `(low, high)`.
+            association: Likewise, the coefficient of `term` in its regression on this fit's terms.
+        """
+        name = canonical(term, self._mean.names)
+        return bound_bias(name, float(self.coef[name]), effect, association)

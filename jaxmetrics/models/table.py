@@ -1,0 +1,59 @@
+"""Several fits side by side."""
+
+from collections.abc import Mapping, Sequence
+
+from jaxmetrics.models.design import INTERCEPT
+from jaxmetrics.models.fit import Fit
+from jaxmetrics.models.terms import canonical, spellings, squeeze
+from jaxmetrics.models.vcov import checked_count
+from jaxmetrics.report.estimates import Column, side_by_side
+from jaxmetrics.report.table import Table
+
+
+def table(
+    *fits: Fit,
+    names: Sequence[str] | None = None,
+    terms: Sequence[str] | None = None,
+    labels: Mapping[str, str] | None = None,
+    digits: int | None = None,
+    stars: bool = True,
+    title: str = "",
+) -> Table:
+    """Fits in columns, aligned by term. The result has `to_text`, `to_markdown`, `to_html` and `to_latex`.
+
+    Args:
+        fits: The models.
+        names: A heading for each. By default (1), (2) and so on.
+        terms: The coefficients to show, in order. By default all, with the intercept last.
+        labels: Text to show for a term or an outcome.
+        digits: Decimals. By default three, or enough for two digits of each standard error.
+        stars: Whether to mark p-values below 0.1, 0.05 and 0.01.
+        title: A line above the table.
+    """
+    if not fits or not all(isinstance(fit, Fit) for fit in fits):
+        raise TypeError("table takes one or more fits, as in table(fit1, fit2) or table(*fits)")
+    names = [f"({k + 1})" for k in range(len(fits))] if names is None else names
+    if len(names) != len(fits):
+        raise ValueError(f"names must have an entry for each of the {len(fits)} fits; got {len(names)}")
+    known: dict[str, None] = {}
+    columns = []
+    for name, fit in zip(names, fits, strict=True):
+        # One fit's `a:b` is another's `b:a`.
+        earlier = spellings(tuple(known))
+        own = [
+            earlier.get(squeeze(term), term) if ":" in term and term not in known else term
+            for term in fit._mean.names
+        ]
+        known |= dict.fromkeys(own)
+        columns.append(Column(str(name), fit._problem.outcome, fit._table().set_axis(own), fit._statistics()))
+    every = sorted(known, key=lambda term: term == INTERCEPT)
+    shown = (
+        every
+        if terms is None
+        else [canonical(term, every) for term in ([terms] if isinstance(terms, str) else terms)]
+    )
+    nameable = every + [column.outcome for column in columns]
+    texts = {canonical(name, nameable): str(text) for name, text in (labels or {}).items()}
+    return side_by_side(
+        columns, shown, texts, None if digits is None else checked_count("digits", digits, 0), stars, title
+    )

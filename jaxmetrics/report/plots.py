@@ -1,0 +1,143 @@
+"""Pictures of a fit. Each draws on the axes given, or on new ones, and returns them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+_MOST_POINTS = 5_000
+_DATA, _MODEL, _CHECK = "#8a939c", "#0b62a4", "#d1500f"
+
+
+def _axes(ax: Any, height: float = 4) -> Any:
+    if ax is None:
+        try:
+            from matplotlib import pyplot
+        except ModuleNotFoundError as error:
+            error.add_note("Plots need matplotlib: pip install matplotlib")
+            raise
+        ax = pyplot.subplots(figsize=(6.4, height), layout="constrained")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def _literal(text: object) -> str:
+    return str(text).replace("$", r"\$")
+
+
+def _finish(ax: Any, x: str, y: str) -> Any:
+    ax.set(xlabel=_literal(x), ylabel=_literal(y))
+    ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, fontsize="small")
+    return ax
+
+
+class _Positions(NamedTuple):
+    """Where rows go on the horizontal axis."""
+
+    values: np.ndarray
+    categories: bool
+
+
+def _scatter(ax: Any, x: pd.Series, y: np.ndarray) -> _Positions:
+    rng = np.random.default_rng(0)
+    shown = rng.choice(len(y), min(len(y), _MOST_POINTS), replace=False)
+    if categories := x.dtype.kind not in "iufM":
+        values, levels = pd.factorize(x, sort=True)
+        ax.set_xticks(range(len(levels)), map(_literal, levels))
+    elif x.dtype.kind == "M":
+        from matplotlib import dates
+
+        ax.xaxis_date()
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))
+        values = dates.date2num(x.dt.tz_localize(None).to_numpy())
+    else:
+        values = x.to_numpy(float)
+    label = "data" if len(shown) == len(y) else f"{len(shown):,} of {len(y):,} rows"
+    jitter = categories * rng.uniform(-0.15, 0.15, len(shown))
+    opacity = float(np.clip(12 / np.sqrt(len(shown)), 0.2, 0.8))
+    ax.scatter(values[shown] + jitter, y[shown], s=10, color=_DATA, alpha=opacity, linewidths=0, label=label)
+    return _Positions(values, categories)
+
+
+class _Bins:
+    """Rows in up to `count` bins of equal size, or in a bin per value if there are no more than that."""
+
+    def __init__(self, x: np.ndarray, weights: np.ndarray, count: int) -> None:
+        edges = np.unique(x)
+        if len(edges) > count:
+            edges = np.unique(np.quantile(x, np.arange(1, count + 1) / count, method="lower"))
+        self._codes, self._weights = np.searchsorted(edges, x), weights
+        self.totals = np.bincount(self._codes, weights)
+
+    def means(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self._codes, self._weights * values) / self.totals
+
+
+def smooth(
+    x: np.ndarray, y: np.ndarray, weights: np.ndarray, span: float = 0.5
+) -> tuple[np.ndarray, np.ndarray]:
+    """Local lines with tricube weights over the nearest `span` of the rows, fitted to fine bins' means."""
+    bins = _Bins(x, weights, 400)
+    at, means = bins.means(x), bins.means(y)
+    if len(at) < 6:
+        return at, means
+    offsets = (at[None] - at[:, None]) / np.ptp(at)
+    order = np.abs(offsets).argsort(1)
+    neighbours = np.maximum((bins.totals[order].cumsum(1) < span * bins.totals.sum()).sum(1), 4)
+    reach = np.sort(np.abs(offsets), 1)[np.arange(len(at)), neighbours]
+    kernel = bins.totals * np.maximum(1 - np.abs(offsets / reach[:, None]) ** 3, 0) ** 3
+    kernel /= kernel.sum(1, keepdims=True)
+    center = (kernel * offsets).sum(1)
+    spread = offsets - center[:, None]
+    return at, kernel @ means - center * (kernel * spread @ means) / (kernel * spread**2).sum(1)
+
+
+def residuals(x: pd.Series, resid: np.ndarray, weights: np.ndarray, ax: Any) -> Any:
+    ax = _axes(ax)
+    positions = _scatter(ax, x, resid)
+    ax.axhline(0, color="black", linewidth=0.8)
+    if positions.categories:
+        bins = _Bins(positions.values, weights, len(resid))
+        ax.plot(bins.means(positions.values), bins.means(resid), "o", color=_CHECK, label="mean")
+    else:
+        ax.plot(*smooth(positions.values, resid, weights), color=_CHECK, linewidth=2, label="local mean")
+    return _finish(ax, str(x.name), "residual")
+
+
+def coefficients(estimates: pd.DataFrame, level: float, ax: Any) -> Any:
+    ax = _axes(ax, height=1.1 + 0.32 * len(estimates))
+    places = np.arange(len(estimates))
+    ax.axvline(0, color="black", linewidth=0.8)
+    ax.hlines(places, estimates.conf_low, estimates.conf_high, color=_MODEL, linewidth=2)
+    ax.plot(estimates.estimate, places, "o", color=_MODEL)
+    ax.set_yticks(places, map(_literal, estimates.index))
+    ax.set(ylim=(len(places) - 0.5, -0.5), xlabel=f"estimate and {100 * level:g}% interval")
+    return ax
+
+
+def fit_over_data(
+    x: pd.Series,
+    y: pd.Series,
+    fitted: np.ndarray,
+    weights: np.ndarray,
+    curve: pd.DataFrame | None,
+    bins: int,
+    ax: Any,
+) -> Any:
+    """`curve` is the prediction along `x`. Without it the fit is shown by its own mean in each bin."""
+    ax = _axes(ax)
+    positions = _scatter(ax, x, y.to_numpy())
+    binned = _Bins(positions.values, weights, len(y) if positions.categories else bins)
+    at = binned.means(positions.values)
+    if curve is None:
+        style = (
+            {"linestyle": "", "marker": "_", "markersize": 18, "markeredgewidth": 2}
+            if positions.categories
+            else {}
+        )
+        ax.plot(at, binned.means(fitted), color=_MODEL, linewidth=2, label="mean of the fit", **style)
+    else:
+        ax.plot(curve.index, curve.estimate, color=_MODEL, linewidth=2, label="fit")
+        ax.fill_between(curve.index, curve.conf_low, curve.conf_high, color=_MODEL, alpha=0.18, linewidth=0)
+    ax.plot(at, binned.means(y.to_numpy()), "o", color=_CHECK, markersize=5, label="binned means")
+    return _finish(ax, str(x.name), str(y.name))
