@@ -4,17 +4,33 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from jaxmetrics import core, losses
+from jaxmetrics.core import AR, ErrorStructure, Heteroskedastic, Omega, RandomEffects
 
 if TYPE_CHECKING:
     from jaxmetrics import inference
     from jaxmetrics.models.fit import Fit
+    from jaxmetrics.models.gls import fgls, gls
     from jaxmetrics.models.ols import ols
     from jaxmetrics.models.table import table
 
 # These load on first use, so that work on arrays does not import pandas.
-_MODULES = {"Fit": "fit", "ols": "ols", "table": "table"}
+_MODULES = {"Fit": "fit", "fgls": "gls", "gls": "gls", "ols": "ols", "table": "table"}
 
-__all__ = ["Fit", "core", "inference", "losses", "ols", "table"]
+__all__ = [
+    "AR",
+    "ErrorStructure",
+    "Fit",
+    "Heteroskedastic",
+    "Omega",
+    "RandomEffects",
+    "core",
+    "fgls",
+    "gls",
+    "inference",
+    "losses",
+    "ols",
+    "table",
+]
 
 
 def __getattr__(name: str) -> Any:

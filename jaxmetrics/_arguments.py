@@ -63,6 +63,10 @@ def reject(bad: Any, message: Callable[[], str]) -> Any:
     return bad
 
 
+def nan_if(bad: Any, value: Any) -> Any:
+    return namespace(bad, value).where(bad, np.nan, value)
+
+
 def checked(
     name: str, values: Any, dtype: Any, valid: Callable[[Any], Any], expected: str
 ) -> tuple[Any, Any]:

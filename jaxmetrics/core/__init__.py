@@ -2,6 +2,12 @@
 
 from jaxmetrics.core._fitting import ConvergenceWarning
 from jaxmetrics.core.elastic_net import elastic_net, lasso
+from jaxmetrics.core.errors.autoregressive import AR
+from jaxmetrics.core.errors.heteroskedastic import Heteroskedastic
+from jaxmetrics.core.errors.likelihood import Omega
+from jaxmetrics.core.errors.random_effects import RandomEffects
+from jaxmetrics.core.errors.structure import ErrorStructure
+from jaxmetrics.core.gls import fgls, gls
 from jaxmetrics.core.nls import nls
 from jaxmetrics.core.ols import ols
 from jaxmetrics.core.quantreg import quantreg
@@ -10,10 +16,17 @@ from jaxmetrics.core.solution import Solution
 from jaxmetrics.solvers.status import Status
 
 __all__ = [
+    "AR",
     "ConvergenceWarning",
+    "ErrorStructure",
+    "Heteroskedastic",
+    "Omega",
+    "RandomEffects",
     "Solution",
     "Status",
     "elastic_net",
+    "fgls",
+    "gls",
     "lasso",
     "nls",
     "ols",

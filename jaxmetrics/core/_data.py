@@ -87,14 +87,19 @@ def screen(name: str, x: Any, y: Any, weights: Any, dtype: np.dtype, outcome: st
     return Data(x, y, weights, invalid, dtype)
 
 
-def linear_data(X: Any, y: Any, weights: Any, *, needs_more_rows: bool, outcome: str = "y") -> Data:
-    """The data of a linear model, with `X` on the device."""
+def checked_linear_data(X: Any, y: Any, weights: Any, *, needs_more_rows: bool, outcome: str = "y") -> Data:
     X = shaped("X", X, ("n", "p"))
     n, p = X.shape
     y = shaped("y", y, (n,), ("B", n), because=", an entry per row of X")
     if needs_more_rows and n < p:
         raise ValueError(f"X must have at least as many rows as columns; got {n} rows and {p} columns")
-    data = screen("X", X, y, weights, working_dtype(X, y), outcome)
+    return screen("X", X, y, weights, working_dtype(X, y), outcome)
+
+
+def linear_data(X: Any, y: Any, weights: Any, *, needs_more_rows: bool) -> Data:
+    """The data of a linear model, with `X` on the device."""
+    data = checked_linear_data(X, y, weights, needs_more_rows=needs_more_rows)
+    n, p = data.x.shape
     if data.batched or namespace(data.x, data.y, data.weights) is jnp:
         return data._replace(x=to_device(data.x, data.dtype, n))
     X, y, weights = (to_device(array, data.dtype, padded_length(n, p)) for array in data[:3])

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxmetrics._execution import in_transformation
 from jaxmetrics.core._data import Data
-from jaxmetrics.core.solution import Solution, invalidate
+from jaxmetrics.core.solution import S, Solution, invalidate
 from jaxmetrics.solvers.batching import batch_map, chunk_size
 from jaxmetrics.solvers.status import Status
 
@@ -57,7 +57,7 @@ def fit_batch(estimator: Estimator, data: Data, options: Any, *, chunk: int | No
     return batch_map(fit_one, batch, shared, data.x, options, chunk=chunk)
 
 
-def conclude(solution: Solution, data: Data, invalid_options: Any = False) -> Solution:
+def conclude(solution: S, data: Data, invalid_options: Any = False) -> S:
     """Inside a transformation, mark the fits that had bad input. Outside, warn once about failed fits."""
     if in_transformation():
         shape = solution.status.shape

@@ -77,17 +77,23 @@ def trace_mean(
             raise TypeError(f"mean(params, x) must be real; got dtype {fitted.dtype}")
         return fitted
 
+    return trace_function("mean", checked_mean, params, x)
+
+
+def trace_function(
+    name: str, function: Callable[[Any, Any], Array], params: Any, x: Any
+) -> tuple[Program, list[Any]]:
     try:
-        traced = jax.make_jaxpr(checked_mean)(params, x)
+        traced = jax.make_jaxpr(function)(params, x)
     except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
         raise TypeError(
-            "mean must be written with jax.numpy: use jnp.exp for np.exp or math.exp, and jnp.where for `if`"
+            f"{name} must be written with jax.numpy: jnp.exp for np.exp or math.exp, and jnp.where for `if`"
         ) from error
     except TypeError as error:
         if "same dtypes" in str(error):
             error.add_note(
-                "If mean closes over a NumPy array that a jitted function has used with x64 off, JAX reuses "
-                "its float32 copy. Pass that array in x, or close over a copy of it."
+                f"If {name} closes over a NumPy array that a jitted function has used with x64 off, JAX "
+                "reuses its float32 copy. Pass that array in x, or close over a copy of it."
             )
         raise
     inputs = [*traced.jaxpr.constvars, *traced.jaxpr.invars]

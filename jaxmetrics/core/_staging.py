@@ -46,22 +46,32 @@ class Staged(NamedTuple):
     padded: np.ndarray
 
 
-def stage(n: int, p: int, parts: Callable[[slice], Iterable[np.ndarray]]) -> Staged:
-    """Build a matrix a block of rows at a time. `parts(rows)` yields its columns, in arrays `(k, rows)`.
+def _blank(n: int, p: int) -> tuple[Staged, list[slice]]:
+    """Room for a matrix, and blocks of its rows that fit the cache.
 
     Small data also gets zero columns, so that a study's many specifications share a compilation.
     """
     width = max(8, 2 ** (p - 1).bit_length()) if n * p <= _SMALL else p
     padded = _aligned((max(padded_length(n, width), width), width), np.dtype(np.float64))
     padded[n:], padded[:, p:] = 0, 0
-    values, step = padded[:n, :p], max(_BLOCK_ELEMENTS // width, 256)
-    for first in range(0, n if p else 0, step):
-        rows = slice(first, first + step)
-        values[rows] = np.concatenate(list(parts(rows))).T
-    return Staged(values, padded)
+    step = max(_BLOCK_ELEMENTS // width, 256)
+    return Staged(padded[:n, :p], padded), [
+        slice(first, first + step) for first in range(0, n if p else 0, step)
+    ]
+
+
+def stage(n: int, p: int, parts: Callable[[slice], Iterable[np.ndarray]]) -> Staged:
+    """Build a matrix from `parts(rows)`, which yields its columns in arrays `(k, rows)`."""
+    staged, blocks = _blank(n, p)
+    for rows in blocks:
+        staged.values[rows] = np.concatenate(list(parts(rows))).T
+    return staged
 
 
 def side_by_side(*arrays: np.ndarray) -> Staged:
     """Vectors and matrices as the columns of one matrix."""
-    columns = [np.atleast_2d(array.T) for array in arrays]
-    return stage(len(arrays[0]), sum(map(len, columns)), lambda rows: (part[:, rows] for part in columns))
+    matrices = [array if array.ndim == 2 else array[:, None] for array in arrays]
+    staged, blocks = _blank(len(arrays[0]), sum(matrix.shape[1] for matrix in matrices))
+    for rows in blocks:
+        np.concatenate([matrix[rows] for matrix in matrices], axis=1, out=staged.values[rows])
+    return staged

@@ -20,7 +20,7 @@ def _prepare(X: Array, weights: Array, _: None) -> Factor:
 
 
 @jax.jit
-def _fit(factor: Factor, X: Array, y: Array, weights: Array, _: None) -> Solution:
+def fit_least_squares(factor: Factor, X: Array, y: Array, weights: Array, _: None) -> Solution:
     fit = found(solve_least_squares(factor, *lax.stop_gradient((X, y, weights))))
 
     def normal_equations(coef: Array) -> Array:
@@ -50,4 +50,4 @@ def ols(X: ArrayLike, y: ArrayLike, *, weights: ArrayLike | None = None) -> Solu
     array([1., 2.])
     """
     data = linear_data(X, y, weights, needs_more_rows=True)
-    return conclude(fit_batch(Estimator(_prepare, _fit), data, None), data)
+    return conclude(fit_batch(Estimator(_prepare, fit_least_squares), data, None), data)

@@ -1,12 +1,13 @@
 """What every estimator returns."""
 
 import dataclasses
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxmetrics._arguments import namespace
 from jaxmetrics.solvers.status import Status
 
 
@@ -39,13 +40,17 @@ class Solution:
         return self.status == int(Status.CONVERGED)
 
 
+S = TypeVar("S", bound=Solution)
+
+
 def status_of(optimal: Array, out_of_iterations: Array | bool = False) -> Array:
     """The code for a solver's outcome. Write `optimal` as `measure <= tolerance`, so that a NaN fails."""
-    failure = jnp.where(out_of_iterations, int(Status.MAX_ITERATIONS), int(Status.INACCURATE))
-    return jnp.where(optimal, int(Status.CONVERGED), failure).astype(jnp.int32)
+    xp = namespace(optimal, out_of_iterations)
+    failure = xp.where(out_of_iterations, int(Status.MAX_ITERATIONS), int(Status.INACCURATE))
+    return xp.where(optimal, int(Status.CONVERGED), failure).astype(jnp.int32)
 
 
-def invalidate(solution: Solution, invalid: Array, status: Status) -> Solution:
+def invalidate(solution: S, invalid: Array, status: Status) -> S:
     """Set the fits marked `invalid` to NaN with the given status. They pass no gradient back."""
 
     def fill(value: Any, leaves: Any) -> Any:

@@ -2,22 +2,17 @@
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 from jax.typing import ArrayLike
 
-from jaxmetrics._arguments import checked, namespace, reject, shaped
-from jaxmetrics._execution import in_transformation
+from jaxmetrics._arguments import checked, namespace, nan_if, reject, shaped
 from jaxmetrics._precision import full_precision
-from jaxmetrics.core._data import linear_data
-from jaxmetrics.inference.regression import Regression, bread_root
-from jaxmetrics.inference.sandwich import Groups, checked_kind, default_lags, group_codes, sandwich
-from jaxmetrics.solvers.least_squares import factorize
-
-_factorize = jax.jit(factorize)
+from jaxmetrics.core._data import checked_linear_data
+from jaxmetrics.core._groups import Groups, checked_groups
+from jaxmetrics.core._regression import regress
+from jaxmetrics.core.errors.known import prepare
+from jaxmetrics.core.gls import row_weights, whitened
+from jaxmetrics.inference.sandwich import Covariance, checked_kind, default_lags, sandwich
 
 
 def whole_numbers(name: str, values: Any, dtype: Any) -> tuple[Any, Any]:
@@ -25,26 +20,14 @@ def whole_numbers(name: str, values: Any, dtype: Any) -> tuple[Any, Any]:
     return checked(name, values, dtype, lambda v: (v >= 0) & (v < np.inf) & (v == v.round()), expected)
 
 
-def _with_derivative(basis: Array, dropped: Array, X: Array, weights: Array) -> Array:
-    """The factor is found with gradients stopped. Orthonormalising once more restores them, to any order."""
-    whitened = X @ basis
-    nearly_identity = (weights[:, None] * whitened).T @ whitened + jnp.diag(dropped.astype(X.dtype))
-    return solve_triangular(lax.linalg.cholesky(nearly_identity), basis.T, lower=True).T
-
-
 def _groupings(cluster: Any, n: int) -> list[Groups]:
     if cluster is None:
         return []
     if isinstance(cluster, list | tuple) and len(cluster) and np.ndim(cluster[0]):
         return [groups for part in cluster for groups in _groupings(part, n)]
-    labels = cluster if isinstance(cluster, jax.Array) else np.asarray(cluster)
-    if labels.ndim not in (1, 2) or len(labels) != n:
-        raise ValueError(f"cluster must have a label for each of the {n} rows; got shape {labels.shape}")
-    if labels.ndim == 2:
-        return _groupings(list(labels.T), n)
-    if not isinstance(labels, jax.core.Tracer) and np.any(np.asarray(labels) != np.asarray(labels)):
-        raise ValueError("cluster must not hold NaN")
-    return [group_codes(labels)]
+    if np.ndim(cluster) == 2:
+        return _groupings(list(namespace(cluster).asarray(cluster).T), n)
+    return [checked_groups("cluster", cluster, n)]
 
 
 def _periods(time: Any, counts: Any) -> tuple[Any, Any]:
@@ -66,6 +49,7 @@ def covariance(
     *,
     weights: ArrayLike | None = None,
     freq_weights: ArrayLike | None = None,
+    omega: Any = None,
     cluster: Any = None,
     lags: ArrayLike | None = None,
     time: ArrayLike | None = None,
@@ -78,6 +62,7 @@ def covariance(
         vcov: `"iid"` (the default without clusters), `"HC0"` to `"HC3"`, or `"HAC"`.
         weights: The fit's analytic weights. A row of weight zero counts as deleted.
         freq_weights: The fit's weights, if each is a number of identical observations.
+        omega: That of a GLS fit. The covariance is then that of the whitened model.
         cluster: A label per row, or a pair of such vectors for two-way clustering.
         lags: For HAC. By default `floor(4 (n/100)^(2/9))`.
         time: For HAC, a whole number per row. By default the rows are consecutive periods.
@@ -90,8 +75,8 @@ def covariance(
     array([[ 1.4, -0.6],
            [-0.6,  0.4]])
     """
-    if weights is not None and freq_weights is not None:
-        raise ValueError("give weights or freq_weights, not both")
+    if sum(option is not None for option in (weights, freq_weights, omega)) > 1:
+        raise ValueError("give at most one of weights, freq_weights and omega")
     X = shaped("X", X, ("n", "p"))
     n = len(X)
     resid = shaped("resid", resid, (n,), because=", an entry per row of X")
@@ -100,14 +85,12 @@ def covariance(
     clusters = _groupings(cluster, n)
     kind = checked_kind(vcov, len(clusters), lags, freq_weights is not None)
 
-    data = linear_data(X, resid, given, needs_more_rows=True, outcome="resid")
-    xp = namespace(X, resid, given)
-    on_device = [jnp.asarray(array, data.dtype) for array in data[:3]]
-    X, resid, weights = (xp.asarray(array)[:n] for array in on_device)
-    R, dropped = map(xp.asarray, _factorize(on_device[0], on_device[2]))
-    basis, invalid = bread_root(R, dropped), data.invalid
-    if in_transformation():
-        basis = _with_derivative(basis, dropped, X, weights)
+    data = checked_linear_data(X, resid, given, needs_more_rows=True, outcome="resid")
+    xp, invalid = namespace(X, resid, given), data.invalid
+    X, resid, weights = (xp.asarray(array, data.dtype) for array in data[:3])
+    if omega is not None:
+        errors = prepare(omega, n)
+        X, resid, weights = whitened(errors, X), whitened(errors, resid), row_weights(errors, resid)
 
     counts, periods = (weights > 0).astype(data.dtype), None
     if freq_weights is not None:
@@ -118,7 +101,23 @@ def covariance(
         chosen = default_lags(counts.sum()) if lags is None else shaped("lags", lags, ())
         lags, bad_lags = whole_numbers("lags", chosen, data.dtype)
         invalid |= bad_time | bad_lags
-    matrix = sandwich(
-        Regression(X, resid, weights, counts, basis, dropped), kind, clusters, periods, lags
-    ).matrix
-    return xp.where(invalid | dropped[:, None] | dropped[None, :], np.nan, matrix)
+    fit = regress(X, resid, weights, counts)[1]._replace(resid=resid)
+    return _matrix(sandwich(fit, kind, clusters, periods, lags), fit.dropped, invalid)
+
+
+def _matrix(covariance: Covariance, dropped: Any, invalid: Any) -> Any:
+    return nan_if(invalid | dropped[:, None] | dropped[None, :], covariance.matrix)
+
+
+@full_precision("X")
+def ols_covariance(X: ArrayLike, omega: Any) -> Any:
+    """`inv(X'X) X'Omega X inv(X'X)`: the covariance of OLS when that of the errors is `omega`.
+
+    >>> ols_covariance([[1], [1]], [1, 4]).round(12)
+    array([[1.25]])
+    """
+    X = shaped("X", X, ("n", "p"))
+    data = checked_linear_data(X, np.zeros(len(X), np.float32), None, needs_more_rows=True)
+    fit = regress(*(namespace(X).asarray(array, data.dtype) for array in data[:3]))[1]
+    meat = prepare(omega, len(X)).sandwiched(fit.X @ fit.basis)
+    return _matrix(Covariance(fit.basis, meat, fit.df_resid), fit.dropped, data.invalid)

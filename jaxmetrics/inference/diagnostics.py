@@ -4,9 +4,9 @@ import numpy as np
 from scipy import special
 from scipy.sparse import csr_array
 
+from jaxmetrics.core._regression import Regression, regress
 from jaxmetrics.core._staging import Staged, side_by_side, stage
 from jaxmetrics.inference.hypotheses import HypothesisTest, chi2_test
-from jaxmetrics.inference.regression import Regression, regress
 
 _EXACT_BELOW = 100
 _ALTERNATIVES = {"greater": "positive", "less": "negative", "two-sided": "any"}

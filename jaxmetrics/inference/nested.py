@@ -4,8 +4,8 @@ import dataclasses
 
 import numpy as np
 
+from jaxmetrics.core._regression import Regression
 from jaxmetrics.inference.hypotheses import HypothesisTest, wald
-from jaxmetrics.inference.regression import Regression
 from jaxmetrics.inference.sandwich import Covariance
 
 

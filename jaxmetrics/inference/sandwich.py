@@ -6,12 +6,11 @@ The same code runs in NumPy on host data, where it needs no compilation, and in 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
-from scipy.sparse import csc_array
 
-from jaxmetrics._arguments import namespace, reject
-from jaxmetrics.inference.regression import Regression
+from jaxmetrics._arguments import namespace, nan_if, reject
+from jaxmetrics.core._groups import Groups, group_sums, group_totals, intersect
+from jaxmetrics.core._regression import Regression
 
 KINDS = ("iid", "HC0", "HC1", "HC2", "HC3", "HAC")
 _BLOCK_ELEMENTS = 2**16
@@ -39,36 +38,6 @@ class Covariance(NamedTuple):
         return np.sqrt(np.maximum(((whitened @ self.meat) * whitened).sum(1), 0))
 
 
-class Groups(NamedTuple):
-    codes: Any
-    limit: int
-    """Above every code."""
-
-
-def group_codes(labels: Any) -> Groups:
-    """Number the distinct rows of `labels`."""
-    if isinstance(labels, jax.core.Tracer):
-        codes = jax.numpy.unique(labels, axis=0, size=len(labels), return_inverse=True)[1]
-        return Groups(codes.ravel(), len(labels))
-    distinct, numbers = np.unique(np.asarray(labels), return_inverse=True)
-    return Groups(numbers, len(distinct))
-
-
-def _intersect(first: Groups, second: Groups) -> Groups:
-    if any(isinstance(groups.codes, jax.core.Tracer) for groups in (first, second)):
-        return group_codes(jax.numpy.stack([first.codes, second.codes], 1))
-    cells = Groups(first.codes.astype(np.int64) * second.limit + second.codes, first.limit * second.limit)
-    return cells if cells.limit <= len(cells.codes) else group_codes(cells.codes)
-
-
-def group_sums(X: Any, multiplier: Any, groups: Groups) -> Any:
-    """The sum of `multiplier[i] * X[i]` over each group."""
-    if namespace(X, multiplier) is np:
-        n = len(X)
-        return csc_array((multiplier, groups.codes, np.arange(n + 1)), shape=(groups.limit, n)) @ X
-    return jax.ops.segment_sum(X * multiplier[:, None], groups.codes, groups.limit)
-
-
 def _sum_of_outer_products(rows: Callable[[slice], Any], count: int, basis: Any) -> Any:
     """On the host, blocks keep the temporaries in the cache."""
     step = max(_BLOCK_ELEMENTS // len(basis), 256) if namespace(basis) is np else count
@@ -76,12 +45,8 @@ def _sum_of_outer_products(rows: Callable[[slice], Any], count: int, basis: Any)
     return sum(block.T @ block for block in blocks)
 
 
-def _nan_if(bad: Any, value: Any) -> Any:
-    return namespace(bad, value).where(bad, np.nan, value)
-
-
 def _per_degree_of_freedom(amount: Any, fit: Regression) -> Any:
-    return amount / _nan_if(fit.df_resid <= 0, fit.df_resid)
+    return amount / nan_if(fit.df_resid <= 0, fit.df_resid)
 
 
 def _classical(fit: Regression) -> Any:
@@ -105,7 +70,7 @@ def _robust(fit: Regression, kind: str) -> Any:
                     "leverage 1, as the only row of a category has. Remove such rows, or use HC1"
                 ),
             )
-            scale = scale / _nan_if(exact, room) ** (0.5 if kind == "HC2" else 1)
+            scale = scale / nan_if(exact, room) ** (0.5 if kind == "HC2" else 1)
         return whitened * scale[:, None]
 
     meat = _sum_of_outer_products(scores, len(fit.X), fit.basis)
@@ -116,17 +81,17 @@ def _clustered(fit: Regression, kind: str, clusters: Sequence[Groups]) -> Covari
     xp = namespace(fit.basis)
 
     def one_way(groups: Groups) -> tuple[Any, Any]:
-        count = (group_sums(fit.counts[:, None], xp.ones_like(fit.counts), groups) > 0).sum()
+        count = (group_totals(fit.counts, groups) > 0).sum()
         alone = reject(count < 2, lambda: "cluster must have at least two groups; the rows used have one")
         sums = group_sums(fit.X, fit.weights * fit.resid, groups)
         meat = _sum_of_outer_products(lambda rows: sums[rows] @ fit.basis, len(sums), fit.basis)
-        return meat * _nan_if(alone, count / xp.maximum(count - 1, 1)), count
+        return meat * nan_if(alone, count / xp.maximum(count - 1, 1)), count
 
     meats, counts = zip(*map(one_way, clusters), strict=True)
     meat, repaired = meats[0], False
     if len(clusters) == 2:
         # In the orthonormal basis, the repair does not depend on the units of the regressors.
-        values, vectors = xp.linalg.eigh(sum(meats) - one_way(_intersect(*clusters))[0])
+        values, vectors = xp.linalg.eigh(sum(meats) - one_way(intersect(*clusters))[0])
         meat = (vectors * xp.maximum(values, 0)[None]) @ vectors.T
         repaired = values.min() < -(xp.finfo(values.dtype).eps ** 0.5) * abs(values).max()
     scale = _per_degree_of_freedom(fit.nobs - 1 if kind == "HC1" else fit.df_resid, fit)

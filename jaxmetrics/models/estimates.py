@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from jaxmetrics.core._regression import Regression
 from jaxmetrics.inference.delta import Estimate, linearize
 from jaxmetrics.inference.hypotheses import HypothesisTest, t_table, wald
-from jaxmetrics.inference.regression import Regression
 from jaxmetrics.models.mean import Mean
 from jaxmetrics.models.problem import Problem
 from jaxmetrics.models.restrictions import read_restrictions

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxmetrics.core._regression import regress
 from jaxmetrics.core._staging import side_by_side
 from jaxmetrics.inference import diagnostics
 from jaxmetrics.inference.hypotheses import HypothesisTest, UntestableError, f_test, wald
 from jaxmetrics.inference.nested import nested_test
-from jaxmetrics.inference.regression import regress
 from jaxmetrics.models.design import INTERCEPT
 from jaxmetrics.models.fit import Fit
 from jaxmetrics.models.omitted import BiasBounds, Decomposition, bound_bias, decompose
@@ -41,7 +41,7 @@ class LinearFit(Fit):
     def _constant(self) -> np.ndarray:
         """The whitened constant as one column if the design spans it, and otherwise no column."""
         ones = self._whiten(np.ones((len(self._X), 1)))
-        spanned = INTERCEPT in self._mean.names or self._regression.spans(ones)
+        spanned = ones.any() and (INTERCEPT in self._mean.names or self._regression.spans(ones))
         return ones if spanned else ones[:, :0]
 
     @functools.cached_property

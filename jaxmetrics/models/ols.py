@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jaxmetrics.inference.regression import regress
+from jaxmetrics.core._regression import regress
 from jaxmetrics.models.linear import LinearFit
 from jaxmetrics.models.mean import LinearMean
 from jaxmetrics.models.problem import linear_problem

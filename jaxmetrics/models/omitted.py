@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxmetrics.core._regression import Regression, regress
 from jaxmetrics.core._staging import side_by_side
 from jaxmetrics.inference.nested import product_range
-from jaxmetrics.inference.regression import Regression, regress
 from jaxmetrics.models.terms import term_index
 
 _SIGNS = {"+": (0.0, np.inf), "positive": (0.0, np.inf), "-": (-np.inf, 0.0), "negative": (-np.inf, 0.0)}

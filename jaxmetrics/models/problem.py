@@ -82,7 +82,9 @@ def linear_problem(
     """The rows with a gap in one of the `needed` columns are left out too."""
     frame, caller = data if isinstance(data, Frame) else Frame(data), callers_names()
     others = [*options.columns(frame), *needed]
-    parsed = read_formula(formula, frame, [weights, freq_weights, *(column.name for column in others)])
+    parsed = read_formula(
+        formula, frame, [weights, freq_weights, *(column.name for column in options.columns(frame))]
+    )
     if parsed.outcome is None:
         raise ValueError(f'the formula {formula!r} needs an outcome, as in "y ~ x"')
     outcome, variables = Variable(parsed.outcome, frame, caller), variables_of(parsed, frame, caller)
@@ -103,12 +105,16 @@ def linear_problem(
     )
 
 
-def side_design(formula: str, sample: Sample) -> tuple[Design, np.ndarray]:
-    """The design of a formula without an outcome, such as `"~ z"`, on the rows of a fit."""
-    parsed = read_formula(formula if "~" in str(formula) else f"~ {formula}", sample.frame)
+def side_variables(formula: str, frame: Frame) -> tuple[Parsed, dict[Expression, Variable]]:
+    parsed = read_formula(formula if "~" in str(formula) else f"~ {formula}", frame)
     if parsed.outcome is not None:
         raise ValueError(f'this formula takes no outcome: write it as "~ z"; got {formula!r}')
-    variables = variables_of(parsed, sample.frame, callers_names())
+    return parsed, variables_of(parsed, frame, callers_names())
+
+
+def side_design(formula: str, sample: Sample) -> tuple[Design, np.ndarray]:
+    """The design of a formula without an outcome, such as `"~ z"`, on the rows of a fit."""
+    parsed, variables = side_variables(formula, sample.frame)
     inputs = read_inputs(sample.frame, variables.values())
     for name, column in inputs.items():
         sample.option("the column", column.rename(name).set_axis(sample.frame.index))

@@ -30,6 +30,8 @@ def _clock(times: pd.DatetimeIndex) -> np.ndarray:
 
 def _refuse_calendar_codes(name: str, values: np.ndarray) -> None:
     """In 199012, 199101 or in 1990.4, 1991.1 the step into a new year is no gap."""
+    if values[0] < 1000:
+        return
     for scale, base, most in ((1, 10, 4), (10, 10, 4), (1, 100, 53), (100, 100, 12)):
         codes = np.round(values * scale)
         years, parts = np.divmod(codes, base)
@@ -47,7 +49,9 @@ def _period_numbers(time: pd.Series) -> np.ndarray:
         time = time.astype(time.dtype.categories.dtype)
     if time.dtype.kind not in "iufmM" and not isinstance(time.dtype, pd.PeriodDtype):
         raise ValueError(f"time {name!r} holds {time.dtype}, such as {time[0]!r}. {_ADVICE}")
-    codes, distinct = pd.factorize(time, sort=True)
+    in_order = pd.Index(time)
+    is_series = in_order.is_monotonic_increasing and in_order.is_unique
+    codes, distinct = (slice(None), in_order) if is_series else pd.factorize(time, sort=True)
     if is_numeric(time):
         clock = distinct.to_numpy(float)
         refuse_nonfinite(name, clock[codes])
@@ -79,20 +83,28 @@ class Timeline:
     def columns(self, frame: Frame) -> list[pd.Series]:
         return [frame.option(role, given) for role, given in vars(self).items() if given is not None]
 
-    def periods(self, sample: Sample, reach: int) -> np.ndarray:
-        """A distinct number per row. Those of different units are more than `reach` apart."""
+    def coordinates(self, sample: Sample, count_rows_left_out: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's period and the number of its unit. Without `time`, a row left out may count as a gap."""
         unit = None if self.unit is None else sample.option("unit", self.unit)
         units = np.zeros(len(sample), np.int64) if unit is None else pd.factorize(unit)[0]
         if self.time is None:
-            within = np.arange(len(sample)) if unit is None else unit.groupby(units).cumcount().to_numpy()
-            return within + units * (within.max() + reach + 1)
+            counted = sample.rows if count_rows_left_out else slice(None)
+            if count_rows_left_out and unit is not None:
+                unit = sample.frame.option("unit", self.unit)
+            if unit is None:
+                return np.arange(len(sample.frame if count_rows_left_out else sample))[counted], units
+            return unit.groupby(unit, dropna=False).cumcount().to_numpy()[counted], units
         time = sample.option("time", self.time)
-        within = _period_numbers(time)
-        periods = within + units * (within.max() + reach + 1)
-        if not pd.Index(periods).is_unique:
-            row = int(pd.Index(periods).duplicated().argmax())
+        periods = _period_numbers(time)
+        if not (cells := pd.Index(periods + units * (periods.max() + 1))).is_unique:
+            row = int(cells.duplicated().argmax())
             place = (
                 ". For a panel, give unit=" if unit is None else f" in {unit.name} {level_label(unit[row])!r}"
             )
             raise ValueError(f"time {time.name!r} repeats {level_label(time[row])}{place}")
-        return periods
+        return periods, units
+
+    def periods(self, sample: Sample, reach: int) -> np.ndarray:
+        """A distinct number per row. Those of different units are more than `reach` apart."""
+        periods, units = self.coordinates(sample)
+        return periods + units * (periods.max() + reach + 1)

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxmetrics.inference.regression import Regression
-from jaxmetrics.inference.sandwich import Covariance, Groups, checked_kind, default_lags, sandwich
+from jaxmetrics.core._groups import Groups
+from jaxmetrics.core._regression import Regression
+from jaxmetrics.inference.sandwich import Covariance, checked_kind, default_lags, sandwich
 from jaxmetrics.models.frames import Frame
 from jaxmetrics.models.sample import Sample
 from jaxmetrics.models.timeline import Timeline

@@ -18,3 +18,5 @@ class Status(IntEnum):
     """A nonlinear mean or its Jacobian is not finite at the start. The result is NaN."""
     INVALID_INPUT = 5
     """The data or an argument would have raised an error outside a transformation. The result is NaN."""
+    INVALID_OMEGA = 6
+    """An error covariance, given or estimated, is not positive definite. The result is NaN."""

@@ -1,0 +1,1 @@
+"""Error structures for GLS and feasible GLS."""

@@ -1,0 +1,208 @@
+"""GLS and feasible GLS from a formula."""
+
+import copy
+import dataclasses
+import warnings
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxmetrics.core import ConvergenceWarning, ErrorStructure
+from jaxmetrics.core._regression import regress
+from jaxmetrics.core.errors.known import prepare
+from jaxmetrics.core.gls import MAX_ITERATIONS, checked_structure, solve_feasible, solve_known, whitened
+from jaxmetrics.inference.sandwich import Covariance
+from jaxmetrics.models.errors import Binding, bind
+from jaxmetrics.models.frames import Frame
+from jaxmetrics.models.linear import LinearFit
+from jaxmetrics.models.mean import LinearMean
+from jaxmetrics.models.problem import linear_problem
+from jaxmetrics.models.sample import Rows
+from jaxmetrics.models.vcov import Described, VcovOptions, checked_count
+from jaxmetrics.report.figures import Figure, readable
+from jaxmetrics.report.table import Cell
+
+_MOST_LISTED = 8
+
+
+def _listed(value: Any) -> str:
+    if isinstance(value, pd.Series) and len(value) > _MOST_LISTED:
+        return f"{value.min():.4g} to {value.max():.4g}"
+    if isinstance(value, pd.Series | dict):
+        return ", ".join(f"{key}: {_listed(entry)}" for key, entry in value.items())
+    leaves = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(value)])
+    return ", ".join(f"{leaf:.4g}" for leaf in leaves[:_MOST_LISTED]) + ", ..." * (len(leaves) > _MOST_LISTED)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class GLSFit(LinearFit):
+    """A `LinearFit` of the whitened model. `fitted`, `resid` and `predict` are in the user's units.
+
+    Attributes:
+        iterations: How often the parameters were estimated: 0 for GLS, and 1 for two-step feasible GLS.
+    """
+
+    _binding: Binding
+    _errors: ErrorStructure
+    _parameters: dict[str, Any]
+    iterations: int
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """Those of the error structure."""
+        return copy.deepcopy(self._parameters)
+
+    def _method(self) -> str:
+        return "FGLS" if self.iterations else "GLS"
+
+    def _whiten(self, columns: np.ndarray) -> np.ndarray:
+        with jax.enable_x64(True):
+            return whitened(self._errors, columns)
+
+    def _r2_label(self) -> str:
+        return f"of the whitened model, {super()._r2_label()}"
+
+    def _facts(self) -> list[tuple[str, str]]:
+        steps = f"; {self.iterations} iterations" if self._errors.iterate else "; two steps"
+        facts = [("Errors", self._binding.describe() + steps * bool(self.iterations))]
+        return facts + [(name, _listed(value)) for name, value in self._parameters.items()] + super()._facts()
+
+    def _notes(self) -> list[str]:
+        lost = len(self._X) - self.nobs
+        return super()._notes() + [f"Whitening loses {lost:,} row(s), which leaves {self.nobs:,}."] * bool(
+            lost
+        )
+
+    def _statistics(self) -> dict[str, Cell]:
+        renamed = {
+            f"{name}, whitened" if "R-squared" in name or name == "Residual SE" else name: cell
+            for name, cell in super()._statistics().items()
+        }
+        numbers = {name: value for name, value in self._parameters.items() if isinstance(value, float)}
+        return renamed | {name: Figure(readable(value)) for name, value in numbers.items()}
+
+    def _error_variance(self, frame: Frame, rows: Rows, weights: Any) -> Any:
+        if weights is not None:
+            return super()._error_variance(frame, rows, weights)
+        return self.sigma**2 * self._binding.variance(self._errors, frame, rows)
+
+    def ols_under_omega(self) -> LinearFit:
+        """OLS on the same rows, with its true covariance if this fit's Omega and sigma are right.
+
+        That is `sigma^2 inv(X'X) X'Omega X inv(X'X)`. Beside this fit in a table, it shows what GLS gains.
+        """
+        y, ones = self._problem.y, self._problem.sample.weights
+        solution, regression = regress(self._X, y, ones)
+        with jax.enable_x64(True):
+            meat = self.sigma**2 * np.asarray(self._errors.sandwiched(self._X @ regression.basis))
+        covariance = Covariance(regression.basis, meat, self.df_resid)
+        vcov = Described(covariance, "under Omega", f"that of OLS under Omega ({self._binding.describe()})")
+        options = VcovOptions(timeline=self._options.timeline)
+        return LinearFit(
+            self._problem,
+            self._mean,
+            solution.coef,
+            y - regression.resid,
+            regression,
+            options,
+            vcov,
+            self.converged,
+            self._X,
+        )
+
+
+def _fit(
+    formula: str,
+    data: Any,
+    omega: Any,
+    limit: int | None,
+    vcov: Any,
+    cluster: Any,
+    lags: Any,
+    time: Any,
+    unit: Any,
+) -> GLSFit:
+    """Without a `limit` on the iterations, nothing is estimated."""
+    frame, binding = Frame(data), bind(omega)
+    options = VcovOptions(vcov, cluster, lags, binding.timeline.overridden(time, unit))
+    problem, design, X = linear_problem(formula, frame, None, None, options, binding.needed(frame))
+    sample, y = problem.sample, problem.y
+    with jax.enable_x64(True):
+        errors = prepare(binding.on(sample), len(sample))
+        if limit is None:
+            (solution, regression), estimated, iterations = solve_known(X.values, y, errors), {}, 0
+        else:
+            start = regress(X, y, sample.weights)[0].coef
+            solution, regression = solve_feasible(X.values, y, errors, limit, start)
+            estimated, iterations = jax.device_get(solution.parameters), int(solution.iterations)
+        errors = errors.given(estimated)
+        parameters = binding.report(errors, estimated)
+    if not solution.converged:
+        warnings.warn(
+            f"the fit did not converge in {iterations} iterations", ConvergenceWarning, stacklevel=3
+        )
+    return GLSFit(
+        problem,
+        LinearMean(design, sample.columns),
+        solution.coef,
+        X.values @ solution.coef,
+        regression,
+        options,
+        options.apply(regression, sample),
+        bool(solution.converged),
+        X.values,
+        binding,
+        errors,
+        parameters,
+        iterations,
+    )
+
+
+def gls(
+    formula: str,
+    data: Any,
+    omega: Any,
+    *,
+    vcov: str | None = None,
+    cluster: Any = None,
+    lags: int | None = None,
+    time: Any = None,
+    unit: Any = None,
+) -> GLSFit:
+    """Minimise `(y - X b)' inv(Omega) (y - X b)`. The options are those of `ols`, on the whitened model.
+
+    `omega` is known up to scale. It is a matrix with a row for each row of `data`, a column of variances,
+    or an error structure with its parameters set.
+
+    >>> fit = gls("y ~ 1", {"y": [0, 5], "v": [1, 4]}, omega="v")
+    >>> fit.coef.round(9).to_dict()
+    {'Intercept': 1.0}
+    """
+    return _fit(formula, data, omega, None, vcov, cluster, lags, time, unit)
+
+
+def fgls(
+    formula: str,
+    data: Any,
+    errors: ErrorStructure,
+    *,
+    vcov: str | None = None,
+    cluster: Any = None,
+    lags: int | None = None,
+    time: Any = None,
+    unit: Any = None,
+    max_iterations: int = MAX_ITERATIONS,
+) -> GLSFit:
+    """GLS with the parameters of `errors` estimated. The options are those of `ols`, on the whitened model.
+
+    `errors` is `Heteroskedastic`, `AR`, `RandomEffects`, `Omega`, or your own `ErrorStructure`.
+
+    >>> from jaxmetrics import Heteroskedastic
+    >>> fit = fgls("y ~ 1", {"y": [-1, 1, 2, 6], "g": list("aabb")}, Heteroskedastic(group="g"))
+    >>> fit.parameters["variances"].round(9).to_dict()
+    {'a': 5.0, 'b': 8.0}
+    """
+    limit = checked_count("max_iterations", max_iterations, 1)
+    return _fit(formula, data, checked_structure(errors), limit, vcov, cluster, lags, time, unit)
