@@ -10,11 +10,21 @@ if TYPE_CHECKING:
     from jaxmetrics import inference
     from jaxmetrics.models.fit import Fit
     from jaxmetrics.models.gls import fgls, gls
+    from jaxmetrics.models.neural_net import neural_net
+    from jaxmetrics.models.nls import nls
     from jaxmetrics.models.ols import ols
     from jaxmetrics.models.table import table
 
 # These load on first use, so that work on arrays does not import pandas.
-_MODULES = {"Fit": "fit", "fgls": "gls", "gls": "gls", "ols": "ols", "table": "table"}
+_MODULES = {
+    "Fit": "fit",
+    "fgls": "gls",
+    "gls": "gls",
+    "neural_net": "neural_net",
+    "nls": "nls",
+    "ols": "ols",
+    "table": "table",
+}
 
 __all__ = [
     "AR",
@@ -28,6 +38,8 @@ __all__ = [
     "gls",
     "inference",
     "losses",
+    "neural_net",
+    "nls",
     "ols",
     "table",
 ]

@@ -80,3 +80,9 @@ def checked(
 
 def nonnegative(name: str, values: Any, dtype: Any) -> tuple[Any, Any]:
     return checked(name, values, dtype, lambda v: (v >= 0) & (v < np.inf), "finite and zero or more")
+
+
+def checked_count(name: str, value: Any, least: int) -> int:
+    if not isinstance(value, int | float | np.number) or not least <= value < 2**31 or value != int(value):
+        raise ValueError(f"{name} must be a whole number, {least} or more; got {value!r}")
+    return int(value)

@@ -74,6 +74,7 @@ def test_imports_point_to_earlier_layers_and_never_to_jax_internals():
         "_execution",
         "_precision",
         "_arguments",
+        "_progress",
         "losses",
         "solvers",
         "core",

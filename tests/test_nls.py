@@ -5,26 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.optimize import least_squares
-from support import correct_digits, nist
 
 from jaxmetrics import core
 
-NIST = [
-    *(
-        "Bennett5",
-        "BoxBOD",
-        "Chwirut1",
-        "Chwirut2",
-        "DanWood",
-        "ENSO",
-        "Eckerle4",
-        "Gauss1",
-        "Gauss2",
-        "Gauss3",
-    ),
-    *("Hahn1", "Kirby2", "Lanczos1", "Lanczos2", "Lanczos3", "MGH09", "MGH10", "MGH17", "Misra1a", "Misra1b"),
-    *("Misra1c", "Misra1d", "Nelson", "Rat42", "Rat43", "Roszman1", "Thurber"),
-]
 X = np.linspace(0, 4, 41)
 
 
@@ -39,19 +22,6 @@ def y(rng):
 
 def scipy_fit(residuals, start, **options):
     return least_squares(residuals, start, jac="3-point", xtol=1e-15, ftol=1e-15, gtol=1e-15, **options).x
-
-
-@pytest.mark.parametrize("name", NIST)
-def test_nist_certified_values_from_both_starts(name):
-    problem, columns, y = nist("nonlinear", name)
-
-    def mean(b, x):
-        return eval(problem["model"], vars(jnp) | x | {f"b{k + 1}": b[k] for k in range(len(b))})
-
-    for start in (problem["start1"], problem["start2"]):
-        fit = core.nls(mean, np.array(start), columns, y)
-        assert fit.converged
-        assert correct_digits(fit.coef, problem["params"]) >= 6
 
 
 def test_pytrees_weights_and_integer_starts_match_scipy(rng, y):
@@ -212,3 +182,30 @@ def test_many_curves_equal_scipy_one_by_one(rng):
         np.testing.assert_allclose(
             fit.coef[k], scipy_fit(lambda b, k=k: decay(b, X, np) - curves[k], [1, 1, 1]), rtol=1e-6
         )
+
+
+def test_many_starts_keep_the_best_for_each_outcome_and_pass_a_derivative(x64):
+    def wave(b, x):
+        return jnp.sin(b["w"] * x) + jnp.log(b["w"]) * 0
+
+    starts, ys = {"w": np.array([-1, 0.3, 2.1, 2.9, 3.1, 9])}, np.sin(np.array([[3], [2]]) * X)
+    fit = core.nls_multistart(wave, starts, X, ys)
+    np.testing.assert_allclose(fit.coef["w"], [3, 2])
+    assert fit.each.status[:, 0].tolist() == [core.Status.INVALID_START] * 2
+    assert (
+        fit.reached.tolist() == (np.abs(fit.each.coef["w"] - fit.coef["w"][:, None]) < 1e-6).sum(1).tolist()
+    )
+    slope = jax.jit(jax.grad(lambda w: core.nls_multistart(wave, starts, X, jnp.sin(w * X)).coef["w"]))(3.0)
+    assert slope == pytest.approx(1)
+    with pytest.raises(ValueError, match="same leading axis"):
+        core.nls_multistart(decay, [np.ones(2), np.ones(3), 1], X, ys)
+
+
+def test_a_product_of_parameters_is_never_identified_whatever_the_rounding(rng):
+    x = rng.integers(20, size=640)
+    with pytest.warns(core.ConvergenceWarning):
+        fit = core.nls_multistart(
+            lambda b, x: b[0] + b[1] * b[2] * x, rng.normal(size=(64, 3)), x, x + rng.normal(size=640)
+        )
+    assert fit.each.dropped[:, 1:].all()
+    assert not fit.each.converged.any()

@@ -8,11 +8,13 @@ from jaxmetrics.core.errors.likelihood import Omega
 from jaxmetrics.core.errors.random_effects import RandomEffects
 from jaxmetrics.core.errors.structure import ErrorStructure
 from jaxmetrics.core.gls import fgls, gls
+from jaxmetrics.core.multistart import nls_multistart
 from jaxmetrics.core.nls import nls
 from jaxmetrics.core.ols import ols
 from jaxmetrics.core.quantreg import quantreg
 from jaxmetrics.core.ridge import ridge
 from jaxmetrics.core.solution import Solution
+from jaxmetrics.core.train import train
 from jaxmetrics.solvers.status import Status
 
 __all__ = [
@@ -29,7 +31,9 @@ __all__ = [
     "gls",
     "lasso",
     "nls",
+    "nls_multistart",
     "ols",
     "quantreg",
     "ridge",
+    "train",
 ]

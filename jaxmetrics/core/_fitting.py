@@ -65,7 +65,9 @@ def conclude(solution: S, data: Data, invalid_options: Any = False) -> S:
         invalid = jnp.broadcast_to(invalid_data, shape) | jnp.broadcast_to(invalid_options, shape)
         return invalidate(solution, invalid, Status.INVALID_INPUT)
     codes = np.asarray(solution.status)
-    failures, counts = np.unique(codes[codes != int(Status.CONVERGED)], return_counts=True)
+    failures, counts = np.unique(
+        codes[~np.isin(codes, [Status.CONVERGED, Status.STOPPED_EARLY])], return_counts=True
+    )
     if failures.size:
         kinds = ", ".join(
             f"{count} {Status(code).name}" for code, count in zip(failures, counts, strict=True)

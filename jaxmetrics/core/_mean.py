@@ -56,7 +56,11 @@ class Program:
 
 
 def trace_mean(
-    mean: Callable[[Any, Any], Array], params: Any, x: Any, y_shape: tuple[int, ...]
+    mean: Callable[[Any, Any], Array],
+    join: Callable[[Any], Any],
+    params: Any,
+    x: Any,
+    y_shape: tuple[int, ...],
 ) -> tuple[Program, list[Any]]:
     """The program of `mean` and the arrays that it closes over.
 
@@ -67,7 +71,7 @@ def trace_mean(
         raise TypeError(f"mean must be a function mean(params, x); got {type(mean).__name__}")
 
     def checked_mean(params: Any, x: Any) -> Array:
-        fitted = jnp.asarray(mean(params, x))
+        fitted = jnp.asarray(mean(join(params), x))
         if fitted.shape not in (y_shape[-1:], ()):
             raise ValueError(
                 f"mean(params, x) must have shape {y_shape[-1:]} to match y, of shape {y_shape}; "

@@ -1,11 +1,31 @@
 """The start and bounds of a nonlinear fit, as pytrees of one structure."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxmetrics._arguments import checked, namespace, real_array, reject
+
+
+def split_start(start: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """The parameters, with `None` for a model object's functions and flags, and how to put those back."""
+
+    def is_parameter(leaf: Any) -> bool:
+        dtype = getattr(leaf, "dtype", None)
+        is_key = dtype is not None and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
+        return not (callable(leaf) or isinstance(leaf, bool) or is_key)
+
+    leaves, structure = jax.tree.flatten(start)
+
+    def join(params: Any) -> Any:
+        values = iter(jax.tree.leaves(params))
+        return jax.tree.unflatten(
+            structure, [next(values) if is_parameter(leaf) else leaf for leaf in leaves]
+        )
+
+    return jax.tree.unflatten(structure, [leaf if is_parameter(leaf) else None for leaf in leaves]), join
 
 
 def checked_start(start: Any, dtype: np.dtype) -> tuple[Any, Any]:
@@ -20,18 +40,27 @@ def checked_start(start: Any, dtype: np.dtype) -> tuple[Any, Any]:
     ) > 0
 
 
-def _spread(limit: Any, start: Any, default: float) -> Any:
+def checked_starts(starts: Any, dtype: np.dtype) -> tuple[Any, Any]:
+    """Starts along a leading axis, and the first of them."""
+    starts = checked_start(starts, dtype)[0]
+    if len(counts := {leaf.shape[:1] for leaf in jax.tree.leaves(starts)}) > 1 or counts == {()}:
+        shapes = [leaf.shape for leaf in jax.tree.leaves(starts)]
+        raise ValueError(f"every leaf of starts must have the same leading axis; got shapes {shapes}")
+    return starts, jax.tree.map(lambda leaf: leaf[0], starts)
+
+
+def spread(limit: Any, start: Any, default: float) -> Any:
     """Give each parameter its limit, from a number, `None`, or a container laid out like `start`."""
     if isinstance(start, dict) and isinstance(limit, dict):
         if unknown := limit.keys() - start.keys():
             raise ValueError(f"start has no {', '.join(map(repr, unknown))}")
-        return {key: _spread(limit.get(key), part, default) for key, part in start.items()}
+        return {key: spread(limit.get(key), part, default) for key, part in start.items()}
     if type(start) in (list, tuple) and (isinstance(limit, list | tuple) or np.ndim(limit) > 0):
         if len(limit) != len(start):
             raise ValueError(f"got {len(limit)} entries for {len(start)}")
-        return type(start)(_spread(entry, part, default) for entry, part in zip(limit, start, strict=True))
+        return type(start)(spread(entry, part, default) for entry, part in zip(limit, start, strict=True))
     if not hasattr(start, "shape") and type(limit) is type(start):
-        return jax.tree.map(lambda part, entry: _spread(entry, part, default), start, limit)
+        return jax.tree.map(lambda part, entry: spread(entry, part, default), start, limit)
     array = real_array("bounds", default if limit is None else limit)
     return jax.tree.map(
         lambda part: namespace(array).broadcast_to(array.astype(part.dtype), part.shape), start
@@ -44,7 +73,7 @@ def checked_bounds(bounds: Any, start: Any) -> tuple[tuple[Any, Any] | None, Any
         return None, False
     try:
         lower, upper = bounds
-        limits = _spread(lower, start, -np.inf), _spread(upper, start, np.inf)
+        limits = spread(lower, start, -np.inf), spread(upper, start, np.inf)
     except (TypeError, ValueError) as error:
         message = f"bounds must be (lower, upper), each a number, None or shaped like start: {error}"
         raise ValueError(message) from None

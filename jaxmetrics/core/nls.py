@@ -16,7 +16,7 @@ from jaxmetrics._precision import full_precision, working_dtype
 from jaxmetrics.core._data import Data, screen
 from jaxmetrics.core._fitting import Estimator, conclude, fit_batch
 from jaxmetrics.core._mean import Program, trace_mean
-from jaxmetrics.core._parameters import checked_bounds, checked_start
+from jaxmetrics.core._parameters import checked_bounds, checked_start, split_start
 from jaxmetrics.core.solution import Solution, invalidate, status_of
 from jaxmetrics.losses import sum_of_squares
 from jaxmetrics.solvers import gauss_newton
@@ -25,11 +25,12 @@ from jaxmetrics.solvers.implicit import found, implicit_root
 from jaxmetrics.solvers.stages import choose
 from jaxmetrics.solvers.status import Status
 
+MAX_ITERATIONS = 10_000
 _FEW_PARAMETERS = 8
 _INDEXING_ERRORS = (TypeError, IndexError, ValueError)
 
 
-class _Model(NamedTuple):
+class Model(NamedTuple):
     program: Program
     constants: list[Any]
     start: Any
@@ -37,7 +38,7 @@ class _Model(NamedTuple):
     max_iterations: Any
 
 
-def _no_design(x: Any, weights: Array, model: _Model) -> None:
+def no_design(x: Any, weights: Array, model: Model) -> None:
     return None
 
 
@@ -50,7 +51,7 @@ def _solve_scaled(hessian: Array, rhs: Array) -> Array:
 
 
 @jax.jit
-def _fit(_: None, x: Any, y: Array, weights: Array, model: _Model) -> Solution:
+def fit_nonlinear(_: None, x: Any, y: Array, weights: Array, model: Model) -> Solution:
     start, unravel = ravel_pytree(model.start)
     bounds = model.bounds and (ravel_pytree(model.bounds[0])[0], ravel_pytree(model.bounds[1])[0])
 
@@ -107,7 +108,9 @@ def _is_number_list(node: Any) -> bool:
     return isinstance(node, list) and bool(node) and all(np.isscalar(item) for item in node)
 
 
-def _trace(mean: Callable[[Any, Any], Array], start: Any, data: Data) -> tuple[Data, Program, list[Any]]:
+def trace_on(
+    mean: Any, join: Callable[[Any], Any], start: Any, data: Data
+) -> tuple[Data, Program, list[Any]]:
     """Trace with whole numbers in `x` as floats, which cannot overflow, unless the mean indexes with them."""
     leaves, structure = jax.tree.flatten(data.x)
     whole = [k for k, leaf in enumerate(leaves) if jnp.issubdtype(leaf.dtype, jnp.integer)]
@@ -115,7 +118,7 @@ def _trace(mean: Callable[[Any, Any], Array], start: Any, data: Data) -> tuple[D
     def trace(indices: list[int]) -> tuple[Data, Program, list[Any]]:
         cast = [a if k in indices or a.dtype == bool else a.astype(data.dtype) for k, a in enumerate(leaves)]
         x = jax.tree.unflatten(structure, cast)
-        return data._replace(x=x), *trace_mean(mean, start, x, data.y.shape)
+        return data._replace(x=x), *trace_mean(mean, join, start, x, data.y.shape)
 
     with contextlib.suppress(*_INDEXING_ERRORS):
         return trace([])
@@ -127,6 +130,36 @@ def _trace(mean: Callable[[Any, Any], Array], start: Any, data: Data) -> tuple[D
     return traced
 
 
+def checked_data(x: Any, y: Any, weights: Any) -> Data:
+    y = shaped("y", y, ("n",), ("B", "n"))
+    x = jax.tree.map(lambda leaf: real_array("x", leaf), x, is_leaf=_is_number_list)
+    return screen("x", x, y, weights, working_dtype(y, *jax.tree.leaves(x)))
+
+
+def pose(
+    mean: Any, start: Any, x: Any, y: Any, weights: Any, bounds: Any, max_iterations: Any
+) -> tuple[Data, Model, Any]:
+    """The data, the model, and whether an option is invalid."""
+    data, (start, join) = checked_data(x, y, weights), split_start(start)
+    start, bad_start = checked_start(start, data.dtype)
+    limits, bad_bounds = checked_bounds(bounds, start)
+    steps = shaped("max_iterations", max_iterations, ())
+    steps, bad_steps = checked("max_iterations", steps, data.dtype, lambda k: k >= 0, "zero or more")
+    data, program, constants = trace_on(mean, join, start, data)
+    return data, Model(program, constants, start, limits, steps), bad_start | bad_bounds | bad_steps
+
+
+def fits_per_chunk(y: Any, model: Model) -> int:
+    return chunk_size(y.shape[-1] * (1 + sum(leaf.size for leaf in jax.tree.leaves(model.start))))
+
+
+def refuse_invalid_start(solution: Solution) -> None:
+    reject(
+        (namespace().asarray(solution.status) == int(Status.INVALID_START)).all(),
+        lambda: "mean or its Jacobian is NaN or infinite at start; choose a start at which both are finite",
+    )
+
+
 @full_precision("x", "y")
 def nls(
     mean: Callable[[Any, Any], Array],
@@ -136,7 +169,7 @@ def nls(
     *,
     weights: ArrayLike | None = None,
     bounds: tuple[Any, Any] | None = None,
-    max_iterations: int = 10_000,
+    max_iterations: int = MAX_ITERATIONS,
 ) -> Solution:
     """Minimise `sum w (y - mean(params, x))^2` by damped Gauss-Newton, from `start`.
 
@@ -160,20 +193,9 @@ def nls(
     >>> {name: round(float(value), 8) for name, value in fit.coef.items()}
     {'a': 3.0, 'k': -0.5}
     """
-    y = shaped("y", y, ("n",), ("B", "n"))
-    x = jax.tree.map(lambda leaf: real_array("x", leaf), x, is_leaf=_is_number_list)
-    data = screen("x", x, y, weights, working_dtype(y, *jax.tree.leaves(x)))
-    start, bad_start = checked_start(start, data.dtype)
-    limits, bad_bounds = checked_bounds(bounds, start)
-    steps = shaped("max_iterations", max_iterations, ())
-    steps, bad_steps = checked("max_iterations", steps, data.dtype, lambda k: k >= 0, "zero or more")
-    data, program, constants = _trace(mean, start, data)
-
-    table_size = y.shape[-1] * (1 + sum(leaf.size for leaf in jax.tree.leaves(start)))
-    model = _Model(program, constants, start, limits, steps)
-    solution = fit_batch(Estimator(_no_design, _fit), data, model, chunk=chunk_size(table_size))
-    reject(
-        (namespace().asarray(solution.status) == int(Status.INVALID_START)).all(),
-        lambda: "mean or its Jacobian is NaN or infinite at start; choose a start at which both are finite",
+    data, model, invalid = pose(mean, start, x, y, weights, bounds, max_iterations)
+    solution = fit_batch(
+        Estimator(no_design, fit_nonlinear), data, model, chunk=fits_per_chunk(data.y, model)
     )
-    return conclude(solution, data, bad_start | bad_bounds | bad_steps)
+    refuse_invalid_start(solution)
+    return conclude(solution, data, invalid)

@@ -32,9 +32,9 @@ class Covariance(NamedTuple):
         product = self.basis @ self.meat @ self.basis.T
         return (product + product.T) / 2
 
-    def standard_errors(self, gradients: np.ndarray) -> np.ndarray:
-        """Of the functions of the coefficients whose gradients are the rows of `gradients`."""
-        whitened = gradients @ self.basis
+    def standard_errors(self, gradients: np.ndarray | None = None) -> np.ndarray:
+        """Of the coefficients, or of the functions of them whose gradients are the rows of `gradients`."""
+        whitened = self.basis if gradients is None else gradients @ self.basis
         return np.sqrt(np.maximum(((whitened @ self.meat) * whitened).sum(1), 0))
 
 

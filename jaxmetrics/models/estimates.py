@@ -1,20 +1,19 @@
-"""A model's estimates, and the inference that follows from them."""
+"""A model's estimates, and the inference that follows from their covariance."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxmetrics.core._regression import Regression
 from jaxmetrics.inference.delta import Estimate, linearize
 from jaxmetrics.inference.hypotheses import HypothesisTest, t_table, wald
 from jaxmetrics.models.mean import Mean
 from jaxmetrics.models.problem import Problem
 from jaxmetrics.models.restrictions import read_restrictions
 from jaxmetrics.models.terms import Coefficients, term_index
-from jaxmetrics.models.vcov import Described, VcovOptions
+from jaxmetrics.models.vcov import Described
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -25,10 +24,24 @@ class Estimates:
     _mean: Mean
     _coef: np.ndarray
     _fitted: np.ndarray
-    _regression: Regression
-    _options: VcovOptions
-    _vcov: Described
     converged: bool
+
+    _without_errors = ""
+    """Why a model has no standard errors, if it has none."""
+
+    @property
+    def _vcov(self) -> Described:
+        raise ValueError(self._without_errors)
+
+    @property
+    def _dropped(self) -> np.ndarray:
+        """The coefficients that have no estimate."""
+        return np.zeros(len(self._coef), bool)
+
+    @property
+    def _undetermined(self) -> np.ndarray:
+        """The coefficients that have no standard error."""
+        return self._dropped
 
     @property
     def formula(self) -> str:
@@ -37,26 +50,12 @@ class Estimates:
     @property
     def nobs(self) -> int:
         """The rows used, or the sum of their frequency weights."""
-        return int(self._regression.nobs)
-
-    @property
-    def df_resid(self) -> int:
-        return int(self._regression.df_resid)
-
-    @property
-    def loss(self) -> float:
-        """The weighted sum of squared residuals."""
-        return float(self._regression.rss)
-
-    @property
-    def sigma(self) -> float:
-        """The residual standard error."""
-        return float(np.sqrt(self.loss / self.df_resid)) if self.df_resid > 0 else np.nan
+        return int(self._problem.sample.counts.sum())
 
     @property
     def dropped(self) -> list[str]:
         """The terms that the data cannot determine."""
-        return [name for name, lost in zip(self._mean.names, self._regression.dropped, strict=True) if lost]
+        return [name for name, lost in zip(self._mean.names, self._dropped, strict=True) if lost]
 
     @property
     def fitted(self) -> pd.Series:
@@ -66,18 +65,20 @@ class Estimates:
     def resid(self) -> pd.Series:
         return pd.Series(self._problem.y - self._fitted, self._problem.sample.index, name="resid", copy=False)
 
-    @property
-    def _undetermined(self) -> np.ndarray:
-        """The coefficients that have no standard error."""
-        return self._regression.dropped
-
-    def _inference(self, values: np.ndarray, gradients: np.ndarray, level: float) -> dict[str, np.ndarray]:
+    def _inference(self, values: np.ndarray, gradients: Any, level: float) -> dict[str, np.ndarray]:
+        if self._without_errors:
+            return t_table(values, np.full(len(values), np.nan), np.inf, level)
         covariance = self._vcov.covariance
         return t_table(values, covariance.standard_errors(gradients), covariance.df, level)
 
     def _columns(self, level: float = 0.95) -> dict[str, np.ndarray]:
-        gradients = np.diag(np.where(self._undetermined, np.nan, 1))
-        return self._inference(np.where(self._regression.dropped, np.nan, self._coef), gradients, level)
+        values = np.where(self._dropped, np.nan, self._coef)
+        if self._without_errors:
+            return self._inference(values, None, level)
+        covariance = self._vcov.covariance
+        return t_table(
+            values, np.where(self._undetermined, np.nan, covariance.standard_errors()), covariance.df, level
+        )
 
     def _by_term(self, column: str, name: str) -> pd.Series:
         return pd.Series(self._columns()[column], term_index(self._mean.names), name=name)
@@ -115,21 +116,6 @@ class Estimates:
         """A row per term: `term`, `estimate`, `se`, `statistic`, `pvalue`, `conf_low` and `conf_high`."""
         return pd.DataFrame({"term": self._mean.names, **self._columns(level)})
 
-    def with_vcov(
-        self,
-        vcov: str | None = None,
-        *,
-        cluster: Any = None,
-        lags: int | None = None,
-        time: Any = None,
-        unit: Any = None,
-    ) -> Self:
-        """The same estimates with another covariance. `time` and `unit` stay unless they are given."""
-        options = VcovOptions(vcov, cluster, lags, self._options.timeline.overridden(time, unit))
-        return dataclasses.replace(
-            self, _options=options, _vcov=options.apply(self._regression, self._problem.sample)
-        )
-
     def test(self, hypothesis: str | Sequence[str]) -> HypothesisTest:
         """Wald's F test of linear restrictions, such as `"exper = 0, 2 * educ = tenure"`.
 
@@ -146,6 +132,8 @@ class Estimates:
 
         A number gives an object with `tidy`'s fields. A vector or a dict gives a frame with a row per entry.
         """
+        if self._without_errors:
+            raise ValueError(self._without_errors)
         labels: list[Any] = []
 
         def on_vector(coef: Any) -> Any:

@@ -5,14 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxmetrics._arguments import checked_count
 from jaxmetrics.models.design import INTERCEPT
-from jaxmetrics.models.mean import inputs_of
 from jaxmetrics.models.predictions import Predictor
 from jaxmetrics.models.sample import on_rows
 from jaxmetrics.models.terms import canonical
-from jaxmetrics.models.vcov import checked_count
 from jaxmetrics.report import estimates, plots
-from jaxmetrics.report.figures import Figure, readable
+from jaxmetrics.report.figures import Figure
 from jaxmetrics.report.table import Cell, Table
 
 _CURVE_POINTS = 200
@@ -38,30 +37,26 @@ class Fit(Predictor):
             facts.append(
                 ("Weights", f"{weighting.name} ({'frequency' if weighting.frequencies else 'analytic'})")
             )
-        df = f"; t with {int(self._vcov.covariance.df):,} df"
-        return [*facts, ("Covariance", self._vcov.description + df), ("Residual SE", readable(self.sigma))]
+        return facts
 
     def _notes(self) -> list[str]:
         notes = {
             "The solver did not converge.": not self.converged,
             f"Dropped as collinear with earlier terms: {', '.join(self.dropped)}.": self.dropped,
-            "With as many coefficients as rows, there are no standard errors.": self.df_resid <= 0,
-            "The covariance had negative eigenvalues, now set to zero.": self._vcov.covariance.repaired,
         }
         return [note for note, applies in notes.items() if applies]
 
     def _statistics(self) -> dict[str, Cell]:
         """For the foot of a table."""
-        return {
-            "Estimator": self._method(),
-            "Covariance": self._vcov.label,
-            "Observations": Figure(f"{self.nobs:,}"),
-            "Residual SE": Figure(readable(self.sigma)),
-        }
+        return {"Estimator": self._method(), "Observations": Figure(f"{self.nobs:,}")}
+
+    def _shown(self, level: float = 0.95) -> pd.DataFrame:
+        """The estimates that summaries, tables and plots show."""
+        return self._table(level)
 
     def summary(self, level: float = 0.95) -> Table:
         title = f"{self._method()}: {self.formula}"
-        return estimates.summary(title, self._facts(), self._table(level), level, self._notes())
+        return estimates.summary(title, self._facts(), self._shown(level), level, self._notes())
 
     def __repr__(self) -> str:
         return self.summary().to_text()
@@ -83,12 +78,7 @@ class Fit(Predictor):
     def _curve(self, x: pd.Series, level: float) -> pd.DataFrame | None:
         """The prediction along `x`, if the model uses nothing else."""
         name = str(x.name)
-        if (
-            inputs_of(self._mean) != [name]
-            or x.dtype.kind != "f"
-            or self._mean.category(name)
-            or x.nunique() < 3
-        ):
+        if self._mean.inputs != [name] or x.dtype.kind != "f" or self._mean.category(name) or x.nunique() < 3:
             return None
         grid = np.linspace(x.min(), x.max(), _CURVE_POINTS)
         values, gradients = self._mean.predict(self._coef, {name: pd.Series(grid)}, len(grid))
@@ -116,15 +106,15 @@ class Fit(Predictor):
             ax: The axes to draw on.
         """
         if kind == "coefficients":
-            table = self._table(level).dropna(subset="estimate")
+            table = self._shown(level).dropna(subset="estimate")
             names = [name for name in table.index if name != INTERCEPT] or table.index
             asked = names if terms is None else [terms] if isinstance(terms, str) else terms
             return plots.coefficients(
-                table.loc[[canonical(name, self._mean.names) for name in asked]], level, ax
+                table.loc[[canonical(name, list(table.index)) for name in asked]], level, ax
             )
         if kind not in ("residuals", "fit"):
             raise ValueError(f'kind must be "residuals", "coefficients" or "fit"; got {kind!r}')
-        if kind == "fit" and x is None and len(inputs := inputs_of(self._mean)) == 1:
+        if kind == "fit" and x is None and len(inputs := self._mean.inputs) == 1:
             x = inputs[0]
         column, rows = self._plotted(x)
         y, fitted, weights = self._problem.y[rows], self._fitted[rows], self._problem.sample.weights[rows]
@@ -135,15 +125,13 @@ class Fit(Predictor):
 
     @property
     def __maketables_coef_table__(self) -> pd.DataFrame:
-        columns = dict(zip(["b", "se", "t", "p", "ci95l", "ci95u"], self._columns().values(), strict=True))
-        return pd.DataFrame(columns, self._mean.names).dropna(subset="b")
+        table = self._shown().set_axis(["b", "se", "t", "p", "ci95l", "ci95u"], axis=1)
+        return table.set_axis(list(table.index)).dropna(subset="b")
 
     @property
     def __maketables_depvar__(self) -> str:
         return self._problem.outcome
 
     def __maketables_stat__(self, key: str) -> Any:
-        clusters = self._vcov.covariance.clusters
-        known = {"N": self.nobs, "se_type": self._vcov.label, "rmse": self.sigma, "df_resid": self.df_resid}
-        known["n_clusters"] = int(min(clusters)) if clusters else None
-        return getattr(self, key, None) if key in ("r2", "adj_r2") else known.get(key)
+        attributes = {"N": "nobs", "rmse": "sigma", "df_resid": "df_resid", "r2": "r2", "adj_r2": "adj_r2"}
+        return getattr(self, attributes.get(key, ""), None)

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import pandas as pd
 
+from jaxmetrics._arguments import checked_count
 from jaxmetrics.core import ConvergenceWarning, ErrorStructure
 from jaxmetrics.core._regression import regress
 from jaxmetrics.core.errors.known import prepare
@@ -20,7 +21,7 @@ from jaxmetrics.models.linear import LinearFit
 from jaxmetrics.models.mean import LinearMean
 from jaxmetrics.models.problem import linear_problem
 from jaxmetrics.models.sample import Rows
-from jaxmetrics.models.vcov import Described, VcovOptions, checked_count
+from jaxmetrics.models.vcov import Described, VcovOptions
 from jaxmetrics.report.figures import Figure, readable
 from jaxmetrics.report.table import Cell
 
@@ -105,10 +106,10 @@ class GLSFit(LinearFit):
             self._mean,
             solution.coef,
             y - regression.resid,
+            self.converged,
             regression,
             options,
             vcov,
-            self.converged,
             self._X,
         )
 
@@ -148,10 +149,10 @@ def _fit(
         LinearMean(design, sample.columns),
         solution.coef,
         X.values @ solution.coef,
+        bool(solution.converged),
         regression,
         options,
         options.apply(regression, sample),
-        bool(solution.converged),
         X.values,
         binding,
         errors,

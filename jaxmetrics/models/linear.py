@@ -8,23 +8,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxmetrics._arguments import checked_count
 from jaxmetrics.core._regression import regress
 from jaxmetrics.core._staging import side_by_side
 from jaxmetrics.inference import diagnostics
 from jaxmetrics.inference.hypotheses import HypothesisTest, UntestableError, f_test, wald
 from jaxmetrics.inference.nested import nested_test
 from jaxmetrics.models.design import INTERCEPT
-from jaxmetrics.models.fit import Fit
+from jaxmetrics.models.least_squares import LeastSquaresFit
 from jaxmetrics.models.omitted import BiasBounds, Decomposition, bound_bias, decompose
-from jaxmetrics.models.problem import side_design
 from jaxmetrics.models.terms import canonical, term_index
-from jaxmetrics.models.vcov import checked_count
 from jaxmetrics.report.figures import Figure, fixed
 from jaxmetrics.report.table import Cell
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class LinearFit(Fit):
+class LinearFit(LeastSquaresFit):
     """A `Fit` of least squares, with `r2`, `adj_r2`, `f_test` and tools for misspecification."""
 
     _X: np.ndarray
@@ -105,15 +104,7 @@ class LinearFit(Fit):
         if not isinstance(other, LinearFit):
             raise TypeError(f"compare takes another linear fit; got {type(other).__name__}")
         short, long = sorted([self, other], key=lambda fit: fit._regression.rank)
-        samples = short._problem.sample, long._problem.sample
-        if not samples[0].index.equals(samples[1].index):
-            sizes = " and ".join(str(len(sample)) for sample in samples)
-            raise ValueError(f"the fits use different rows ({sizes}); fit both to the same ones")
-        if not (
-            np.array_equal(short._problem.y, long._problem.y)
-            and np.array_equal(samples[0].weights, samples[1].weights)
-        ):
-            raise ValueError("the fits must have the same outcome and weights")
+        short._refuse_other_data(long)
         X = long._whiten(short._X[:, ~short._regression.dropped])
         if X.shape[1] == long._regression.rank or not long._regression.spans(X):
             raise ValueError(
@@ -142,34 +133,9 @@ class LinearFit(Fit):
         name = f"RESET test that powers of the fitted values up to {degree} add nothing ({label})"
         return wald(name, covariance, covariance.basis[added], solution.coef[added])
 
-    def _variance_terms(self, formula: str | None) -> np.ndarray:
-        if formula is None:
-            return self._X[:, int(INTERCEPT in self._mean.names) :]
-        return side_design(formula, self._problem.sample)[1]
-
-    def breusch_pagan(self, formula: str | None = None) -> HypothesisTest:
-        """Koenker's test that the variance does not depend on the regressors, or on a formula `"~ z"`."""
-        return diagnostics.breusch_pagan(self._regression, self._variance_terms(formula))
-
-    def white(self, formula: str | None = None) -> HypothesisTest:
-        """`breusch_pagan` with the squares and products of the columns too."""
-        return diagnostics.white(self._regression, self._variance_terms(formula))
-
-    def _periods(self, reach: int, time: Any, unit: Any) -> np.ndarray:
-        if self._problem.sample.has_frequencies:
-            raise ValueError("tests of serial correlation need one observation per row, not freq_weights")
-        return self._options.timeline.overridden(time, unit).periods(self._problem.sample, reach)
-
-    def breusch_godfrey(self, order: int = 1, *, time: Any = None, unit: Any = None) -> HypothesisTest:
-        """The LM test of no serial correlation up to `order`. `time` and `unit` default to the fit's."""
-        order = checked_count("order", order, 1)
-        return diagnostics.breusch_godfrey(self._regression, self._periods(order, time, unit), order)
-
-    def durbin_watson(
-        self, alternative: str = "greater", *, time: Any = None, unit: Any = None
-    ) -> HypothesisTest:
-        """Against first-order correlation that is `"greater"` than zero, `"less"` or `"two-sided"`."""
-        return diagnostics.durbin_watson(self._regression, self._periods(1, time, unit), alternative)
+    @property
+    def _regressors(self) -> np.ndarray:
+        return self._X[:, int(INTERCEPT in self._mean.names) :]
 
     def vif(self) -> pd.Series:
         """Each coefficient's variance inflation factor. That of a dropped term is infinite."""

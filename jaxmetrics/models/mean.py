@@ -1,7 +1,6 @@
 """A model's mean as a function of the data's columns, for predictions and slopes."""
 
 import functools
-from typing import Protocol
 
 import numpy as np
 import pandas as pd
@@ -10,40 +9,22 @@ from jaxmetrics.inference.differences import row_derivatives
 from jaxmetrics.models.design import Design
 from jaxmetrics.models.factors import Categorical
 from jaxmetrics.models.sample import on_rows
-from jaxmetrics.models.variables import Columns, Variable
+from jaxmetrics.models.variables import Columns
 
 Linearized = tuple[np.ndarray, np.ndarray]
 """A value, and its gradient in the coefficients."""
 
 
-class Mean(Protocol):
-    names: list[str]
-    terms: dict[str, list[int]]
-    variables: list[Variable]
-
-    def category(self, name: str) -> Categorical | None:
-        """The factor in which the input `name` is itself a category."""
-
-    def predict(self, coef: np.ndarray, columns: Columns, n: int) -> Linearized: ...
-
-    def average(self, coef: np.ndarray, columns: Columns, shares: np.ndarray, name: str) -> Linearized:
-        """The average prediction. It may leave out any part that does not depend on the input `name`."""
-
-    def average_slope(
-        self, coef: np.ndarray, columns: Columns, shares: np.ndarray, name: str
-    ) -> Linearized: ...
-
-
-def inputs_of(mean: Mean) -> list[str]:
-    return list(dict.fromkeys(name for variable in mean.variables for name in variable.inputs))
-
-
-class LinearMean:
-    """`X b`."""
+class Mean:
+    """A function of the coefficients and of a design's columns."""
 
     def __init__(self, design: Design, training: Columns) -> None:
         self.names, self.terms, self.variables = design.names, design.terms, design.variables
         self._design, self._training = design, training
+
+    @property
+    def inputs(self) -> list[str]:
+        return list(dict.fromkeys(name for variable in self.variables for name in variable.inputs))
 
     @functools.cached_property
     def _reusable(self) -> Design:
@@ -51,8 +32,39 @@ class LinearMean:
         return self._design
 
     def category(self, name: str) -> Categorical | None:
+        """The factor in which the input `name` is itself a category."""
         factors = (factor for factor in self._design.factors if isinstance(factor, Categorical))
         return next((factor for factor in factors if factor.variable.codes_input(name)), None)
+
+    def _column_slopes(self, name: str, columns: Columns) -> np.ndarray:
+        """The derivatives of the design's columns that depend on the input `name`, as `(k, n)`."""
+        design, n, training = self._reusable, len(columns[name]), self._training[name].to_numpy(float)
+        if all(variable.expression.is_column for variable in self.variables if name in variable.inputs):
+            return design.columns_with(name, {**columns, name: pd.Series(np.ones(n))})
+        needed = design.inputs_with(name)
+
+        def moved(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            chosen = slice(None) if len(rows) == n else rows
+            others = {other: on_rows(columns[other], chosen) for other in needed}
+            return design.columns_with(name, others | {name: pd.Series(x, copy=False)}, checked=False)
+
+        return row_derivatives(
+            moved, columns[name].to_numpy(float), training.std() or abs(training[0]) or 1.0
+        )
+
+    def predict(self, coef: np.ndarray, columns: Columns, n: int) -> Linearized:
+        raise NotImplementedError
+
+    def average(self, coef: np.ndarray, columns: Columns, shares: np.ndarray, name: str) -> Linearized:
+        """The average prediction. It may leave out any part that does not depend on the input `name`."""
+        raise NotImplementedError
+
+    def average_slope(self, coef: np.ndarray, columns: Columns, shares: np.ndarray, name: str) -> Linearized:
+        raise NotImplementedError
+
+
+class LinearMean(Mean):
+    """`X b`."""
 
     def predict(self, coef: np.ndarray, columns: Columns, n: int) -> Linearized:
         X = self._reusable.matrix(columns, n)
@@ -67,16 +79,4 @@ class LinearMean:
         return self._spread(coef, name, self._reusable.columns_with(name, columns) @ shares)
 
     def average_slope(self, coef: np.ndarray, columns: Columns, shares: np.ndarray, name: str) -> Linearized:
-        n, training = len(shares), self._training[name].to_numpy(float)
-        if all(variable.expression.is_column for variable in self.variables if name in variable.inputs):
-            return self.average(coef, {**columns, name: pd.Series(np.ones(n))}, shares, name)
-        design, needed = self._reusable, self._design.inputs_with(name)
-
-        def moved(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
-            others = {
-                other: on_rows(columns[other], slice(None) if len(rows) == n else rows) for other in needed
-            }
-            return design.columns_with(name, others | {name: pd.Series(x, copy=False)}, checked=False)
-
-        scale = training.std() or abs(training[0]) or 1.0
-        return self._spread(coef, name, row_derivatives(moved, columns[name].to_numpy(float), scale) @ shares)
+        return self._spread(coef, name, self._column_slopes(name, columns) @ shares)

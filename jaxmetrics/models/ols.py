@@ -49,9 +49,9 @@ def ols(
         LinearMean(design, sample.columns),
         solution.coef,
         problem.y - regression.resid,
+        bool(solution.accurate),
         regression,
         options,
         options.apply(regression, sample),
-        bool(solution.accurate),
         X.values,
     )

@@ -1,6 +1,5 @@
 """What a model's estimates imply for values of the regressors: predictions and slopes."""
 
-import functools
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -11,30 +10,14 @@ import pandas as pd
 from jaxmetrics.inference.hypotheses import t_table
 from jaxmetrics.models.estimates import Estimates
 from jaxmetrics.models.frames import Frame
-from jaxmetrics.models.sample import Rows, checked_weights, gaps, inputs_on_rows, read_inputs, rows_where
+from jaxmetrics.models.sample import Rows, gaps, inputs_on_rows, read_inputs, rows_where
 from jaxmetrics.models.slopes import effects
 from jaxmetrics.models.terms import term_index
 
 
 class Predictor(Estimates):
-    @functools.cached_property
-    def _collinearities(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each dropped column, the combination of columns that is zero in the sample, and its size."""
-        X, dropped = self._regression.X, self._regression.dropped
-        if not dropped.any():
-            return np.zeros((len(dropped), 0)), np.zeros(0)
-        return np.eye(len(dropped))[:, dropped] - self._regression.project(X[:, dropped]), np.abs(
-            X[:, dropped]
-        ).max(0)
-
-    def _not_estimable(self, gradients: np.ndarray) -> np.ndarray:
-        """Whether a quantity would change with the choice of which collinear column to drop."""
-        combinations, sizes = self._collinearities
-        if not sizes.size:
-            return np.zeros(len(gradients), bool)
-        return (
-            np.abs(gradients @ combinations) > 1e-7 * (np.abs(gradients) @ np.abs(combinations) + sizes)
-        ).any(1)
+    def _not_estimable(self, values: np.ndarray, gradients: Any) -> np.ndarray:
+        return np.zeros(len(values), bool)
 
     def slopes(
         self,
@@ -58,28 +41,17 @@ class Predictor(Estimates):
         if not found:
             raise ValueError(f"{self.formula} has no variable with an effect to report")
         values, gradients = np.array([e.value for e in found]), np.array([e.gradient for e in found])
-        unknown = self._not_estimable(gradients) & gradients[:, self._regression.dropped].any(1)
+        unknown = self._not_estimable(values, gradients)
+        unknown &= gradients[:, self._undetermined].any(1) if unknown.any() else False
         gradients[unknown], values[unknown] = np.nan, np.nan
         table = pd.DataFrame(self._inference(values, gradients, level))
+        table = table[["estimate"]] if self._without_errors else table
         return pd.concat([pd.DataFrame([e.at for e in found]), table], axis=1).set_axis(
             term_index(e.label for e in found)
         )
 
     def _error_variance(self, frame: Frame, rows: Rows, weights: Any) -> Any:
-        """Of a new outcome about its mean."""
-        weighting = self._problem.sample.weighting
-        if weights is None and (weighting is None or weighting.frequencies):
-            return self.sigma**2
-        if weights is None and weighting and weighting.given not in frame.names:
-            raise ValueError(
-                "a weighted fit's prediction interval needs the new rows' weights: give weights="
-            )
-        given = weighting.given if weights is None and weighting else weights
-        column = frame.option(
-            "weights", np.full(len(frame), given) if isinstance(given, int | float) else given
-        )
-        with np.errstate(divide="ignore"):
-            return self.sigma**2 / checked_weights(column)[rows]
+        raise ValueError('this model has no prediction interval; use interval="confidence"')
 
     def predict(
         self, new_data: Any = None, interval: str | None = None, *, level: float = 0.95, weights: Any = None
@@ -109,8 +81,8 @@ class Predictor(Estimates):
         table = np.full((len(frame), len(names)), np.nan)
         if n := len(table[rows]):
             values, gradients = self._mean.predict(self._coef, columns, n)
-            if (unknown := self._not_estimable(gradients)).any():
-                cause = f"{unknown.sum()} row(s) break the collinearity of {', '.join(self.dropped)}"
+            if (unknown := self._not_estimable(values, gradients)).any():
+                cause = f"{unknown.sum()} row(s) depend on terms that the data does not determine"
                 warnings.warn(f"{cause}, so the fit cannot predict them and gives NaN", stacklevel=2)
             found = {"estimate": values}
             if interval:

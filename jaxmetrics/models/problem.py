@@ -71,6 +71,36 @@ def refuse_misplaced_lags(variables: Iterable[Variable], frame: Frame, timeline:
         )
 
 
+def pose(
+    formula: str,
+    frame: Frame,
+    parsed: Parsed,
+    weights: Any,
+    freq_weights: Any,
+    options: VcovOptions,
+    needed: Sequence[pd.Series] = (),
+) -> tuple[Problem, Design, dict[int, np.ndarray]]:
+    """Rows with a gap in a `needed` column are left out too. The last two results are `learn_design`'s."""
+    if parsed.outcome is None:
+        raise ValueError(f'the formula {formula!r} needs an outcome, as in "y ~ x"')
+    caller = callers_names()
+    outcome, variables = Variable(parsed.outcome, frame, caller), variables_of(parsed, frame, caller)
+    refuse_misplaced_lags([outcome, *variables.values()], frame, options.timeline)
+    others = [*options.columns(frame), *needed]
+    sample = select_rows(frame, [outcome, *variables.values()], weights, freq_weights, others)
+    problem = Problem(
+        " ".join(formula.split()), outcome.name, outcome_values(outcome, sample.columns), sample
+    )
+    return problem, *learn_design(parsed.terms, variables, sample.columns)
+
+
+def refuse_too_few_rows(sample: Sample, count: int, terms: Mapping[str, list[int]]) -> None:
+    if sample.counts.sum() < count:
+        term, positions = max(terms.items(), key=lambda item: len(item[1]))
+        widest = f"; {term} alone has {len(positions)}" if len(positions) > 1 else ""
+        raise ValueError(f"there are more coefficients ({count}) than rows ({sample.describe()}){widest}")
+
+
 def linear_problem(
     formula: str,
     data: Any,
@@ -78,31 +108,15 @@ def linear_problem(
     freq_weights: Any,
     options: VcovOptions,
     needed: Sequence[pd.Series] = (),
+    wide: bool = False,
 ) -> tuple[Problem, Design, Staged]:
-    """The rows with a gap in one of the `needed` columns are left out too."""
-    frame, caller = data if isinstance(data, Frame) else Frame(data), callers_names()
-    others = [*options.columns(frame), *needed]
-    parsed = read_formula(
-        formula, frame, [weights, freq_weights, *(column.name for column in options.columns(frame))]
-    )
-    if parsed.outcome is None:
-        raise ValueError(f'the formula {formula!r} needs an outcome, as in "y ~ x"')
-    outcome, variables = Variable(parsed.outcome, frame, caller), variables_of(parsed, frame, caller)
-    refuse_misplaced_lags([outcome, *variables.values()], frame, options.timeline)
-    sample = select_rows(frame, [outcome, *variables.values()], weights, freq_weights, others)
-    y = outcome_values(outcome, sample.columns)
-    design, encoded = learn_design(parsed.terms, variables, sample.columns)
-    if sample.counts.sum() < len(design.names):
-        term, positions = max(design.terms.items(), key=lambda item: len(item[1]))
-        widest = f"; {term} alone has {len(positions)}" if len(positions) > 1 else ""
-        raise ValueError(
-            f"there are more coefficients ({len(design.names)}) than rows ({sample.describe()}){widest}"
-        )
-    return (
-        Problem(" ".join(formula.split()), outcome.name, y, sample),
-        design,
-        design.assemble(encoded, len(y)),
-    )
+    """A `wide` model may have more columns than rows."""
+    frame = data if isinstance(data, Frame) else Frame(data)
+    parsed = read_formula(formula, frame, [weights, freq_weights, *(c.name for c in options.columns(frame))])
+    problem, design, encoded = pose(formula, frame, parsed, weights, freq_weights, options, needed)
+    if not wide:
+        refuse_too_few_rows(problem.sample, len(design.names), design.terms)
+    return problem, design, design.assemble(encoded, len(problem.y))
 
 
 def side_variables(formula: str, frame: Frame) -> tuple[Parsed, dict[Expression, Variable]]:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxmetrics.models.factors import level_label
 from jaxmetrics.models.frames import Frame, is_numeric
-from jaxmetrics.models.mean import Mean, inputs_of
+from jaxmetrics.models.mean import Mean
 from jaxmetrics.models.sample import Sample, inputs_on_rows
 from jaxmetrics.models.terms import canonical
 from jaxmetrics.models.variables import Columns
@@ -42,7 +42,7 @@ def _levels(mean: Mean, name: str, column: pd.Series) -> list[Any] | None:
 
 
 def _settings(at: Any, mean: Mean, sample: Sample, shares: np.ndarray) -> list[dict[str, Any]]:
-    inputs = inputs_of(mean)
+    inputs = mean.inputs
     if at is None:
         return [{}]
     if isinstance(at, str) and at == "mean":
@@ -72,7 +72,7 @@ def _contrasts(
 def effects(
     mean: Mean, coef: np.ndarray, sample: Sample, variables: Any, at: Any, change: Sequence[Any] | None
 ) -> Iterator[Effect]:
-    inputs, shares = inputs_of(mean), sample.weights / sample.weights.sum()
+    inputs, shares = mean.inputs, sample.weights / sample.weights.sum()
     asked = inputs if variables is None else [variables] if isinstance(variables, str) else variables
     if change is not None and (len(asked) != 1 or np.ndim(change) != 1 or len(change) < 2):
         raise ValueError('change needs one variable and its values, as in slopes("x", change=(12, 16))')

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
+from jaxmetrics._arguments import checked_count
 from jaxmetrics.models.design import INTERCEPT
 from jaxmetrics.models.fit import Fit
 from jaxmetrics.models.terms import canonical, spellings, squeeze
-from jaxmetrics.models.vcov import checked_count
 from jaxmetrics.report.estimates import Column, side_by_side
 from jaxmetrics.report.table import Table
 
@@ -39,13 +39,13 @@ def table(
     columns = []
     for name, fit in zip(names, fits, strict=True):
         # One fit's `a:b` is another's `b:a`.
-        earlier = spellings(tuple(known))
+        earlier, estimates = spellings(tuple(known)), fit._shown()
         own = [
             earlier.get(squeeze(term), term) if ":" in term and term not in known else term
-            for term in fit._mean.names
+            for term in estimates.index
         ]
         known |= dict.fromkeys(own)
-        columns.append(Column(str(name), fit._problem.outcome, fit._table().set_axis(own), fit._statistics()))
+        columns.append(Column(str(name), fit._problem.outcome, estimates.set_axis(own), fit._statistics()))
     every = sorted(known, key=lambda term: term == INTERCEPT)
     shown = (
         every

@@ -3,9 +3,9 @@
 import dataclasses
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
+from jaxmetrics._arguments import checked_count
 from jaxmetrics.core._groups import Groups
 from jaxmetrics.core._regression import Regression
 from jaxmetrics.inference.sandwich import Covariance, checked_kind, default_lags, sandwich
@@ -60,9 +60,3 @@ class VcovOptions:
         )
         covariance = sandwich(regression, kind, periods=self.timeline.periods(sample, lags), lags=lags)
         return Described(covariance, f"HAC({lags})", f"HAC (Newey-West, {lags} lag{'s' * (lags != 1)})")
-
-
-def checked_count(name: str, value: Any, least: int) -> int:
-    if not isinstance(value, int | float | np.number) or not least <= value < 2**31 or value != int(value):
-        raise ValueError(f"{name} must be a whole number, {least} or more; got {value!r}")
-    return int(value)

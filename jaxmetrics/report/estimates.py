@@ -20,6 +20,10 @@ def summary(
         figures = map(Figure, [fixed(se, decimals), fixed(t, 2), probability(pvalue), *ends])
         return [term, "dropped" if np.isnan(estimate) else Figure(fixed(estimate, decimals)), *figures]
 
+    if estimates.se.isna().all():
+        return Table(
+            [["", "estimate"]], [[cells(*row)[:2] for row in estimates.itertuples()]], title, facts, notes
+        )
     header = ["", "estimate", "se", "t", "p", f"{50 - 50 * level:g}%", f"{50 + 50 * level:g}%"]
     return Table([header], [[cells(*row) for row in estimates.itertuples()]], title, facts, notes)
 

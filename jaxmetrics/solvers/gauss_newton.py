@@ -11,7 +11,7 @@ from jax.scipy.linalg import cho_solve
 from jaxmetrics.solvers.stages import choose
 
 _INLINE_PARAMETERS = 8
-_FIRST_DAMPING = 1e-3
+_FIRST_DAMPING = 0.1
 _MAX_REJECTIONS = 16
 _MAX_IDLE_STEPS = 300
 _NOTICEABLE = 1e-5
@@ -20,7 +20,7 @@ Residuals = Callable[[Array], Array]
 Bounds = tuple[Array, Array] | None
 
 
-class _Point(NamedTuple):
+class Point(NamedTuple):
     """The Gauss-Newton model of the loss at `theta`."""
 
     theta: Array
@@ -31,8 +31,8 @@ class _Point(NamedTuple):
     """`J'J`."""
 
 
-class _State(NamedTuple):
-    point: _Point
+class State(NamedTuple):
+    point: Point
     correction: Array
     """An estimate of the part of the Hessian that `J'J` leaves out."""
     damping: Array
@@ -74,27 +74,27 @@ def _solve_positive(matrix: Array, rhs: Array) -> Array:
     return lax.fori_loop(0, p, eliminate, jnp.hstack([matrix, rhs]))[:, p:]
 
 
-def _linearize(residuals: Residuals, theta: Array) -> _Point:
+def _linearize(residuals: Residuals, theta: Array) -> Point:
     directions = jnp.eye(len(theta), dtype=theta.dtype)
     resid, jacobian = jax.vmap(lambda d: jax.jvp(residuals, (theta,), (d,)), out_axes=(None, 0))(directions)
     # Autodiff gives 0 * inf where a mean such as `(x / b) ** c` is flat at x = 0.
     table = jnp.vstack([jnp.where(jnp.isnan(jacobian), 0, jacobian), resid[None]])
     moments = table @ table.T
-    return _Point(theta, moments[-1, -1], -moments[-1, :-1], moments[:-1, :-1])
+    return Point(theta, moments[-1, -1], -moments[-1, :-1], moments[:-1, :-1])
 
 
-def _is_finite(point: _Point) -> Array:
+def _is_finite(point: Point) -> Array:
     return jnp.isfinite(point.loss + jnp.trace(point.curvature))
 
 
-def _at_bound(point: _Point, bounds: Bounds) -> Array:
+def _at_bound(point: Point, bounds: Bounds) -> Array:
     if bounds is None:
         return jnp.zeros(len(point.theta), bool)
     lower, upper = bounds
     return ((point.theta <= lower) & (point.descent <= 0)) | ((point.theta >= upper) & (point.descent >= 0))
 
 
-def _damped(point: _Point, held: Array, damping: Array | float) -> Array:
+def _damped(point: Point, held: Array, damping: Array | float) -> Array:
     """`J'J + diag(damping)` on the free parameters, kept positive definite by a ridge at rounding level."""
     diagonal = jnp.diagonal(point.curvature)
     ridge = damping + 4 * len(held) * jnp.finfo(diagonal.dtype).eps * diagonal
@@ -102,34 +102,42 @@ def _damped(point: _Point, held: Array, damping: Array | float) -> Array:
     return free_block + jnp.diag(jnp.where(held | (ridge == 0), 1, ridge))
 
 
-def _secant_update(correction: Array, old: _Point, new: _Point) -> Array:
+def _secant_update(correction: Array, old: Point, new: Point) -> Array:
     """The symmetric rank-one update that makes `J'J + correction` explain the last change in the gradient."""
     step = new.theta - old.theta
     miss = old.descent - new.descent - ((old.curvature + new.curvature) / 2 + correction) @ step
     return correction + jnp.outer(miss, miss) / (miss @ step + jnp.finfo(step.dtype).tiny)
 
 
-def minimize(residuals: Residuals, start: Array, bounds: Bounds, data_size: Array, limit: Array) -> Minimum:
-    """Iterate from `start` until the relative offset is below `tolerance`.
+class Stepper(NamedTuple):
+    before: State
+    iterate: Callable[[State], State]
+    unfinished: Callable[[State], Array]
+
+
+def stepper(
+    linearize: Callable[[Array], Point], start: Array, bounds: Bounds, data_size: Array, alike: bool = False
+) -> Stepper:
+    """The iteration from `start`, which is finished when the relative offset is below `tolerance`.
 
     Args:
-        residuals: The weighted residuals.
+        linearize: The model of the loss at a point.
         start: The first point. It is moved inside `bounds`.
         bounds: Lower and upper limits, or `None`.
         data_size: The squared length of the weighted outcome, which sets the level of rounding noise.
-        limit: The most steps to try.
+        alike: Whether the parameters share one scale and have no meaning alone, as a network's weights.
     """
     dtype = start.dtype
     eps, goal = float(jnp.finfo(dtype).eps), tolerance(dtype)
 
-    def rounding(point: _Point) -> Array:
+    def rounding(point: Point) -> Array:
         """The length of the noise in the residuals."""
         return 4 * eps * jnp.sqrt(data_size + point.theta**2 @ jnp.diagonal(point.curvature))
 
-    def iterate(state: _State) -> _State:
+    def iterate(state: State) -> State:
         old, first = state.point, state.iterations < 0
         theta = old.theta + state.step
-        new = _linearize(residuals, theta if bounds is None else jnp.clip(theta, *bounds))
+        new = linearize(theta if bounds is None else jnp.clip(theta, *bounds))
 
         step = new.theta - old.theta
         predicted = step @ (2 * old.descent - (old.curvature + state.correction) @ step)
@@ -139,7 +147,9 @@ def minimize(residuals: Residuals, start: Array, bounds: Bounds, data_size: Arra
         gain = jnp.where(blurred, step @ (old.descent + new.descent), old.loss - new.loss) / predicted
         # A long step onto a plateau, where a parameter no longer matters, lowers the loss but strands it.
         stranded = (jnp.diagonal(new.curvature) < 1e-4 * jnp.diagonal(old.curvature)).any()
-        accept = first | (_is_finite(new) & (predicted > 0) & (gain > 1e-4) & ~stranded)
+        # Widths and scales have a pole at zero, beyond which lies a mirror image of the solution.
+        leap = (old.theta * new.theta < 0).any() & (jnp.abs(gain - 1) > 0.1)
+        accept = first | (_is_finite(new) & (predicted > 0) & (gain > 1e-4) & (alike | ~(stranded | leap)))
 
         point = choose(accept, new, old)
         rejections = jnp.where(accept, 0, state.rejections + 1)
@@ -150,6 +160,8 @@ def minimize(residuals: Residuals, start: Array, bounds: Bounds, data_size: Arra
         damping = jnp.where(accept | ~(along < jnp.inf), damping, jnp.maximum(damping, along))
         # A fading memory of each column's size keeps the damping on a parameter that nears a plateau.
         scale = jnp.maximum(state.scale / 2, jnp.diagonal(point.curvature))
+        if alike:
+            scale = jnp.full_like(scale, scale.mean())
 
         # Plain Gauss-Newton ends slowly when the residuals are large, so the last steps learn the rest.
         near = accept & (state.optimality < 0.1) & (state.damping < along / 20)
@@ -163,7 +175,7 @@ def minimize(residuals: Residuals, start: Array, bounds: Bounds, data_size: Arra
         floor = (rounding(point) / goal) ** 2 + jnp.finfo(dtype).tiny
         optimality = jnp.sqrt(jnp.abs(descent @ full_step) / (point.loss + floor))
         progress = first | (point.loss < (1 - _NOTICEABLE) * state.milestone)
-        return _State(
+        return State(
             point=point,
             correction=correction,
             damping=damping,
@@ -176,19 +188,30 @@ def minimize(residuals: Residuals, start: Array, bounds: Bounds, data_size: Arra
             idle=jnp.where(progress, 0, state.idle + 1),
         )
 
-    def unfinished(state: _State) -> Array:
+    def unfinished(state: State) -> Array:
         # A fit with no finite optimum drifts for ever, and would hold up the rest of its chunk.
         stuck = (state.rejections >= _MAX_REJECTIONS) | (state.idle >= _MAX_IDLE_STEPS)
-        return (state.optimality > goal) & (state.iterations < limit) & ~stuck
+        return (state.optimality > goal) & ~stuck
 
     zeros, one, count = jnp.zeros_like(start), jnp.ones((), dtype), jnp.int32(0)
-    blank = _Point(start, one, zeros, jnp.diag(zeros))
-    before = _State(
+    blank = Point(start, one, zeros, jnp.diag(zeros))
+    before = State(
         blank, blank.curvature, _FIRST_DAMPING * one, zeros, count, zeros, one, count - 1, one, count
     )
-    end = lax.while_loop(unfinished, iterate, before)
+    return Stepper(before, iterate, unfinished)
+
+
+def minimize(residuals: Residuals, start: Array, bounds: Bounds, data_size: Array, limit: Array) -> Minimum:
+    """Minimise the length of the weighted `residuals`, in at most `limit` steps. See `stepper`."""
+    before, iterate, unfinished = stepper(
+        lambda theta: _linearize(residuals, theta), start, bounds, data_size
+    )
+    end = lax.while_loop(lambda state: unfinished(state) & (state.iterations < limit), iterate, before)
 
     held, diagonal = _at_bound(end.point, bounds), jnp.diagonal(end.point.curvature)
-    inflation = diagonal * jnp.diagonal(_solve_positive(_damped(end.point, held, 0), jnp.diag(zeros + 1)))
-    singular = ~held & ((diagonal == 0) | (inflation > eps**-0.8))
+    inflation = diagonal * jnp.diagonal(
+        _solve_positive(_damped(end.point, held, 0), jnp.diag(jnp.ones_like(start)))
+    )
+    # Rounding can leave a singular matrix indefinite, and the inflation negative.
+    singular = ~held & ((diagonal == 0) | ~(jnp.abs(inflation) <= jnp.finfo(start.dtype).eps ** -0.8))
     return Minimum(end.point.theta, end.optimality, end.iterations, held, singular, _is_finite(end.point))

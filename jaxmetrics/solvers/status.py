@@ -20,3 +20,5 @@ class Status(IntEnum):
     """The data or an argument would have raised an error outside a transformation. The result is NaN."""
     INVALID_OMEGA = 6
     """An error covariance, given or estimated, is not positive definite. The result is NaN."""
+    STOPPED_EARLY = 7
+    """Training ended because its monitored error no longer fell. This is how it is meant to end."""

@@ -1,0 +1,157 @@
+"""A fitted nonlinear mean."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxmetrics.core import Status
+from jaxmetrics.inference.hypotheses import HypothesisTest, f_test
+from jaxmetrics.inference.threshold import Threshold, likelihood_ratios
+from jaxmetrics.models.least_squares import LeastSquaresFit
+from jaxmetrics.models.nonlinear_mean import NonlinearMean
+from jaxmetrics.models.search import Found
+from jaxmetrics.models.terms import canonical
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class NonlinearFit(LeastSquaresFit):
+    """A `Fit` whose inference comes from the Jacobian of the mean."""
+
+    _mean: NonlinearMean
+    _X: np.ndarray
+    _found: Found
+    _limits: np.ndarray
+    _thresholds: Mapping[int, Threshold]
+
+    @property
+    def params(self) -> Any:
+        """The estimates, laid out like `start`."""
+        return self._mean.function.parameters.unflatten(self._coef.copy())
+
+    @property
+    def iterations(self) -> int:
+        return int(self._found.solution.iterations)
+
+    @property
+    def starts(self) -> int:
+        """How many starts were tried."""
+        return self._found.starts
+
+    @property
+    def reached(self) -> int:
+        """How many of them converged to this fit's loss."""
+        return self._found.reached if self.converged else 0
+
+    @property
+    def _held(self) -> np.ndarray:
+        return (self._coef == self._limits).any(0) | np.isin(
+            np.arange(len(self._coef)), list(self._thresholds)
+        )
+
+    @property
+    def _dropped(self) -> np.ndarray:
+        return np.zeros(len(self._coef), bool)
+
+    @property
+    def _unidentified(self) -> np.ndarray:
+        return (self._found.solution.dropped | self._regression.dropped) & ~self._held
+
+    @property
+    def _undetermined(self) -> np.ndarray:
+        return self._held | self._unidentified
+
+    @property
+    def _regressors(self) -> np.ndarray:
+        return self._X
+
+    def _not_estimable(self, values: np.ndarray, gradients: Any) -> np.ndarray:
+        return super()._not_estimable(values, gradients * ~self._held) & self._unidentified.any()
+
+    def _inference(self, values: np.ndarray, gradients: Any, level: float) -> dict[str, np.ndarray]:
+        """A function of held parameters alone has no sampling distribution here."""
+        only_held = gradients.any(1) & ~gradients[:, ~self._held].any(1)
+        unknown = self._not_estimable(values, gradients) | only_held
+        return super()._inference(values, np.where(unknown[:, None], np.nan, gradients), level)
+
+    def _ratios(self, threshold: Threshold) -> np.ndarray:
+        fit, ratios = self._regression, likelihood_ratios(threshold.profile.losses, self.nobs)
+        return (
+            ratios
+            if self._vcov.label == "iid"
+            else ratios / threshold.variance_ratio(fit.resid, fit.weights, fit.counts)
+        )
+
+    def _columns(self, level: float = 0.95) -> dict[str, np.ndarray]:
+        columns = super()._columns(level)
+        for k, threshold in self._thresholds.items():
+            columns["conf_low"][k], columns["conf_high"][k] = threshold.interval(
+                self._ratios(threshold), level
+            )
+        return columns
+
+    def profile(self, name: str) -> pd.DataFrame:
+        """The `loss` and the likelihood `ratio` at each candidate for a threshold."""
+        thresholds = {self._mean.names[k]: threshold for k, threshold in self._thresholds.items()}
+        threshold = thresholds[canonical(name, list(thresholds), "threshold")]
+        index = pd.Index(threshold.profile.candidates, name=name)
+        return pd.DataFrame({"loss": threshold.profile.losses, "ratio": self._ratios(threshold)}, index)
+
+    def compare(self, other: LeastSquaresFit) -> HypothesisTest:
+        """The F test from the sums of squares of two fits, one of which you know to nest the other."""
+        self._refuse_other_data(other)
+        short, long = sorted([self, other], key=lambda fit: -fit.df_resid)
+        if any(getattr(fit, "_thresholds", None) for fit in (short, long)):
+            raise ValueError("a threshold is not identified under the null, so the statistic is not F")
+        if long._vcov.label != "iid" or short.df_resid == long.df_resid:
+            raise ValueError("this test needs iid errors and fits of different sizes; otherwise use test()")
+        q, sums = (
+            short.df_resid - long.df_resid,
+            {"rss_restricted": short.loss, "rss_unrestricted": long.loss},
+        )
+        statistic = (short.loss - long.loss) / q / long.sigma**2
+        test = f_test(f"F test of {short.formula} against {long.formula}", statistic, q, long.df_resid)
+        return dataclasses.replace(test, details=sums)
+
+    def _method(self) -> str:
+        return "NLS"
+
+    def _facts(self) -> list[tuple[str, str]]:
+        starts = f"; {self.reached} of {self.starts} starts reached this fit" * (self.starts > 1)
+        return [*super()._facts(), ("Search", f"{self.iterations} steps{starts}")]
+
+    def _named(self, mask: np.ndarray) -> str:
+        return ", ".join(name for name, chosen in zip(self._mean.names, mask, strict=True) if chosen)
+
+    def _fault(self) -> str:
+        if self._unidentified.any():
+            return (
+                f"Not identified: {self._named(self._unidentified)}. The fit does not change along some mix "
+                "of these. Fix one, or try other starts. A function's indicator needs thresholds=."
+            )
+        status = Status(int(self._found.solution.status)).name
+        return f"The solver did not converge ({status}). The best fit may lie at infinity; try bounds."
+
+    def _notes(self) -> list[str]:
+        stepped, fixed = np.isin(np.arange(len(self._coef)), list(self._thresholds)), np.equal(*self._limits)
+        edges = [
+            k
+            for k, t in self._thresholds.items()
+            if t.profile.losses.argmin() in (0, len(t.profile.losses) - 1)
+        ]
+        lists = {
+            "Fixed": fixed,
+            "At a bound, and treated as known": self._held & ~fixed & ~stepped,
+            "With Hansen's likelihood-ratio interval, and treated as known for the other errors": stepped,
+            "At the end of the range searched, so change trim or bounds": np.isin(
+                np.arange(len(fixed)), edges
+            ),
+        }
+        shared = [note for note in super()._notes() if "converge" not in note]
+        return (
+            [self._fault()] * (not self.converged)
+            + shared
+            + [f"{why}: {self._named(mask)}." for why, mask in lists.items() if mask.any()]
+        )
