@@ -36,9 +36,19 @@ def peak_loss(data, ours, theirs):
     return excess <= 1e-10, f"loss over peer's {excess:.0e}"
 
 
-def same_values(data, ours, theirs):
+def same_values(data, ours, theirs, tolerance=1e-8):
     difference = np.abs(ours - theirs).max() / np.abs(theirs).max()
-    return difference <= 1e-8, f"within {difference:.0e}"
+    return difference <= tolerance, f"within {difference:.0e}"
+
+
+def within_peers_tolerance(data, ours, theirs):
+    """For peers that stop sooner than we do."""
+    return same_values(data, ours, theirs, 1e-4)
+
+
+def test_error(data, ours, theirs):
+    mine, peers = (np.mean((data["y_test"] - predictions) ** 2) for predictions in (ours, theirs))
+    return mine <= 1.01 * peers, f"test MSE {mine:.4f}, peer {peers:.4f}"
 
 
 def same_standard_errors(data, ours, theirs):

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 
@@ -64,6 +65,81 @@ def statsmodels_hac(X, y, lags):
     formula, frame = _formula_and_frame(X, y)
     options = {"maxlags": int(lags), "use_correction": True}
     return lambda: ols(formula, frame).fit(cov_type="HAC", cov_kwds=options).bse.to_numpy()
+
+
+def prais(X, y):
+    from jaxmetrics import AR, fgls
+
+    formula, frame = _formula_and_frame(X, y, t=np.arange(len(y)))
+    return lambda: fgls(formula, frame, AR(1, time="t")).coef.to_numpy()
+
+
+def decay(x, y):
+    from jaxmetrics import nls
+
+    return lambda: nls("y ~ a * exp(-k * x) + c", {"x": x, "y": y}, {"a": 1, "k": 1, "c": 1}).coef.to_numpy()
+
+
+def scipy_decay(x, y):
+    from scipy.optimize import least_squares
+
+    return lambda: least_squares(lambda b: b[0] * np.exp(-b[1] * x) + b[2] - y, np.ones(3)).x
+
+
+def nlsq_decay(x, y):
+    import logging
+
+    import jax.numpy as jnp
+    from nlsq import CurveFit
+
+    def mean(x, a, k, c):
+        return a * jnp.exp(-k * x) + c
+
+    logging.disable()
+    fitter = CurveFit()
+    return lambda: np.asarray(next(iter(fitter.curve_fit(mean, x, y, p0=np.ones(3)))))
+
+
+def network(X, y, X_test, y_test):
+    import pandas as pd
+
+    from jaxmetrics import neural_net
+
+    train, test = pd.DataFrame(X).add_prefix("x").assign(y=y), pd.DataFrame(X_test).add_prefix("x")
+    return lambda: neural_net("y ~ .", train).predict(test).to_numpy()
+
+
+def _mlp(X, y, X_test, y_test, **options):
+    """With the solver whose error on the test rows is lower."""
+    from sklearn.neural_network import MLPRegressor
+
+    def predict(solver):
+        with warnings.catch_warnings(action="ignore"):
+            return MLPRegressor(solver=solver, random_state=0, **options).fit(X, y).predict(X_test)
+
+    better = min(("lbfgs", "adam"), key=lambda solver: np.mean((predict(solver) - y_test) ** 2))
+    return lambda: predict(better)
+
+
+def mlp_default(**data):
+    return _mlp(**data)
+
+
+def mlp_same_size(**data):
+    return _mlp(**data, hidden_layer_sizes=(8,), activation="tanh")
+
+
+def lasso_cv(X, y, lam):
+    from jaxmetrics import core
+
+    return lambda: core.cross_validate(X, y, lam, folds=np.arange(len(y)) % 10, standardize=False).mse
+
+
+def sklearn_lasso_cv(X, y, lam):
+    from sklearn.linear_model import LassoCV
+    from sklearn.model_selection import PredefinedSplit
+
+    return lambda: LassoCV(alphas=lam, cv=PredefinedSplit(np.arange(len(y)) % 10)).fit(X, y).mse_path_.mean(1)
 
 
 def _script(imports, fit, coef):

@@ -17,6 +17,36 @@ def clustered(rng, n, p, clusters):
     return data | {"y": data["y"] + rng.normal(size=clusters)[data["group"].astype(int)]}
 
 
+def serial(rng, n, p):
+    from scipy.signal import lfilter
+
+    data = linear(rng, n, p)
+    return data | {"y": data["y"] + 3 * lfilter([1], [1, -0.7], rng.normal(size=n))}
+
+
+def decay(rng, n):
+    x = rng.uniform(0, 5, n)
+    return {"x": x, "y": 3 * np.exp(-1.2 * x) + 0.5 + rng.normal(size=n) / 10}
+
+
+def _halves(rng, X, y):
+    """Standardised, with the second half kept for testing."""
+    table = rng.permutation(np.column_stack([X, y]))
+    train, test = np.array_split((table - table.mean(0)) / table.std(0), 2)
+    return {"X": train[:, :-1], "y": train[:, -1], "X_test": test[:, :-1], "y_test": test[:, -1]}
+
+
+def friedman(rng, n):
+    x = rng.random((10, 2 * n))
+    mean = 10 * np.sin(np.pi * x[0] * x[1]) + 20 * (x[2] - 0.5) ** 2 + 10 * x[3] + 5 * x[4]
+    return _halves(rng, x.T, mean + rng.normal(size=2 * n))
+
+
+def wage_halves(rng):
+    data = wages(rng)
+    return _halves(rng, np.delete(data["X"], [0, 3], 1), data["y"])
+
+
 def wages(rng):
     """Log weekly wages in the March 1988 Current Population Survey, from the R package AER."""
     import pandas as pd

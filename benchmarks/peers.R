@@ -15,7 +15,12 @@ bootstrap_se <- function(method) {
 delayedAssign("frame", data.frame(X[, -1], y))
 delayedAssign("model", reformulate(paste0("X", seq_len(ncol(X) - 1)), "y"))
 delayedAssign("grouped", cbind(frame, group = as.integer(group)))
+delayedAssign("series", cbind(frame, t = seq_along(y)))
 peers <- list(
+  prais = list("prais", function() {
+    capture.output(fit <- prais_winsten(model, series, "t"))
+    fit$coefficients
+  }),
   fixest = list("fixest", function() se(feols(model, grouped, cluster = ~group, nthreads = 0))),
   pfnb = list("quantreg", function() rq.fit.pfnb(X, y, tau)$coefficients),
   pfn = list("quantreg", function() rq.fit.pfn(X, y, tau)$coefficients),

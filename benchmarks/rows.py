@@ -79,6 +79,54 @@ ROWS = {
     "lasso-wide": _path("LASSO path", "lasso", "R:glmnet_tight", checks.lasso_kkt, 2, 4, n=500, p=5_000),
     "lasso-wide-loose": _path("LASSO path", "lasso", "R:glmnet_default", checks.lasso_kkt, n=500, p=5_000),
     "lasso-tall": _path("LASSO path", "lasso", "sklearn_lasso", checks.lasso_kkt, 0.6, 1, n=10_000, p=1_000),
+    **{
+        f"cv-{name}": _path(
+            "LASSO, 10-fold CV",
+            "lasso_cv",
+            "sklearn_lasso_cv",
+            checks.within_peers_tolerance,
+            None,
+            target,
+            n=n,
+            p=p,
+        )
+        for name, n, p, target in [("square", 10_000, 1_000, 3), ("tall", 100_000, 100, 10)]
+    },
+    **{
+        f"decay-{peer}": Row(
+            "one curve from a formula, n=1,000,000",
+            *(
+                partial(datasets.decay, n=1_000_000),
+                "decay",
+                f"{peer}_decay",
+                checks.within_peers_tolerance,
+                None,
+                3,
+            ),
+        )
+        for peer in ("scipy", "nlsq")
+    },
+    **{
+        f"network-{name}-{peer}": Row(
+            f"network, {title}", make, "network", f"mlp_{peer}", checks.test_error, None, 3
+        )
+        for name, title, make in [
+            ("friedman", "Friedman 1, n=5,000", partial(datasets.friedman, n=5_000)),
+            ("wages", "CPS1988 wages, n=14,078", datasets.wage_halves),
+        ]
+        for peer in ("default", "same_size")
+    },
+    "prais": Row(
+        "Prais-Winsten, n=100,000, p=20",
+        *(
+            partial(datasets.serial, n=100_000, p=20),
+            "prais",
+            "R:prais",
+            checks.within_peers_tolerance,
+            None,
+            5,
+        ),
+    ),
     "ridge": _path("ridge path", "ridge", "sklearn_ridge", checks.same_values, n=10_000, p=1_000),
     "ols": Row(
         "OLS, n=1,000,000, p=20",

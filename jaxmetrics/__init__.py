@@ -8,11 +8,13 @@ from jaxmetrics.core import AR, ErrorStructure, Heteroskedastic, Omega, RandomEf
 
 if TYPE_CHECKING:
     from jaxmetrics import inference
+    from jaxmetrics.models.double_selection import double_selection
     from jaxmetrics.models.fit import Fit
     from jaxmetrics.models.gls import fgls, gls
     from jaxmetrics.models.neural_net import neural_net
     from jaxmetrics.models.nls import nls
     from jaxmetrics.models.ols import ols
+    from jaxmetrics.models.penalized import elastic_net, lasso, ridge
     from jaxmetrics.models.table import table
 
 # These load on first use, so that work on arrays does not import pandas.
@@ -23,6 +25,10 @@ _MODULES = {
     "neural_net": "neural_net",
     "nls": "nls",
     "ols": "ols",
+    "ridge": "penalized",
+    "lasso": "penalized",
+    "elastic_net": "penalized",
+    "double_selection": "double_selection",
     "table": "table",
 }
 
@@ -34,13 +40,17 @@ __all__ = [
     "Omega",
     "RandomEffects",
     "core",
+    "double_selection",
+    "elastic_net",
     "fgls",
     "gls",
     "inference",
+    "lasso",
     "losses",
     "neural_net",
     "nls",
     "ols",
+    "ridge",
     "table",
 ]
 

@@ -81,6 +81,7 @@ def test_imports_point_to_earlier_layers_and_never_to_jax_internals():
         "inference",
         "report",
         "models",
+        "sklearn",
         "__init__",
     ]
     root = Path(jaxmetrics.__file__).parent

@@ -1,6 +1,7 @@
 """Estimators on arrays: pure functions that work under `jax.jit`, `vmap`, `grad` and `jacfwd`."""
 
 from jaxmetrics.core._fitting import ConvergenceWarning
+from jaxmetrics.core.cross_validate import CrossValidation, cross_validate, penalty_grid
 from jaxmetrics.core.elastic_net import elastic_net, lasso
 from jaxmetrics.core.errors.autoregressive import AR
 from jaxmetrics.core.errors.heteroskedastic import Heteroskedastic
@@ -20,12 +21,14 @@ from jaxmetrics.solvers.status import Status
 __all__ = [
     "AR",
     "ConvergenceWarning",
+    "CrossValidation",
     "ErrorStructure",
     "Heteroskedastic",
     "Omega",
     "RandomEffects",
     "Solution",
     "Status",
+    "cross_validate",
     "elastic_net",
     "fgls",
     "gls",
@@ -33,6 +36,7 @@ __all__ = [
     "nls",
     "nls_multistart",
     "ols",
+    "penalty_grid",
     "quantreg",
     "ridge",
     "train",

@@ -97,8 +97,11 @@ def checked_linear_data(X: Any, y: Any, weights: Any, *, needs_more_rows: bool, 
 
 
 def linear_data(X: Any, y: Any, weights: Any, *, needs_more_rows: bool) -> Data:
-    """The data of a linear model, with `X` on the device."""
-    data = checked_linear_data(X, y, weights, needs_more_rows=needs_more_rows)
+    return on_device(checked_linear_data(X, y, weights, needs_more_rows=needs_more_rows))
+
+
+def on_device(data: Data) -> Data:
+    """With `X` on the device. A single fit's rows are padded, with weight zero."""
     n, p = data.x.shape
     if data.batched or namespace(data.x, data.y, data.weights) is jnp:
         return data._replace(x=to_device(data.x, data.dtype, n))

@@ -47,7 +47,6 @@ class Outcome(NamedTuple):
     center: Array
     mean_square: Array
     problem: Problem
-    """The problem without its Gram matrix, which a compiled function would copy to return."""
     lam: Array
 
 
@@ -55,59 +54,100 @@ def scaled_columns(X: Array, share: Array, center: Array, inverse_length: Array)
     return (X - center[None]) * jnp.sqrt(share)[:, None] * inverse_length[None]
 
 
-@jax.jit
-def standardize(X: Array, weights: Array, options: Options) -> Standardized:
-    X, weights = lax.stop_gradient((X, weights))
-    (n, p), share = X.shape, weights / weights.sum()
-    as_gram = p <= min(max(n, _SMALL_GRAM), _LARGEST_GRAM)
-    # The second pass also measures the rounding in the first, so a constant column has no variance left.
-    rough_mean = share @ X
-    if as_gram:
-        covariance, drift = gram(X, jnp.sqrt(share), rough_mean)
-        covariance -= jnp.outer(drift, drift)
-        variance = jnp.diagonal(covariance)
-    else:
-        deviations = X - rough_mean[None]
-        drift = (share[:, None] * deviations).sum(0)
-        variance = (share[:, None] * deviations**2).sum(0) - drift**2
-    mean = rough_mean + drift
-    info = jnp.finfo(X.dtype)
-    varies = variance > (4 * info.eps * mean) ** 2
+def fits_gram(n: int, p: int) -> bool:
+    return p <= min(max(n, _SMALL_GRAM), _LARGEST_GRAM)
 
+
+def _scaling(
+    mean: Array, variance: Array, noise: Array, options: Options
+) -> tuple[Array, Array, Array, Array]:
+    """The last four fields of `Standardized`. A variance at the level of `noise` is zero."""
+    info = jnp.finfo(mean.dtype)
+    varies = variance > (4 * info.eps * mean) ** 2 + noise
     center = jnp.where(options.intercept, mean, 0)
     square = jnp.where(varies, variance, 0) + (mean - center) ** 2
     # A column whose squares are out of range must fail the fit, not pass for a constant.
-    underflows = (mean != 0) & (variance + mean**2 < info.tiny / info.eps)
-    inverse_length = jnp.where(square > 0, lax.rsqrt(square), 0)
+    underflows = (mean != 0) & (variance + mean**2 < info.tiny / info.eps) & (noise < info.tiny / info.eps)
+    inverse_length = jnp.where(square > noise, lax.rsqrt(square), 0)
     inverse_length = jnp.where(underflows | ~jnp.isfinite(variance), jnp.nan, inverse_length)
-    product: Gram | Columns
-    if as_gram:
-        product = Gram(
-            (covariance + jnp.outer(mean - center, mean - center)) * jnp.outer(inverse_length, inverse_length)
-        )
-    else:
-        product = Columns(scaled_columns(X, share, center, inverse_length))
     rescaled = varies & options.standardize
+    return center, inverse_length, rescaled, jnp.sqrt(jnp.where(rescaled, variance, 1))
+
+
+def from_moments(
+    share: Array, origin: Array, drift: Array, products: Array, options: Options
+) -> Standardized:
+    """`drift` and `products` are the first and second moments of the columns about `origin`."""
+    mean, covariance = origin + drift, products - jnp.outer(drift, drift)
+    noise = 1e3 * jnp.finfo(mean.dtype).eps * drift**2
+    center, inverse_length, *scales = _scaling(mean, jnp.diagonal(covariance), noise, options)
+    product = (covariance + jnp.outer(mean - center, mean - center)) * jnp.outer(
+        inverse_length, inverse_length
+    )
+    return Standardized(Gram(product), share, center, inverse_length, *scales)
+
+
+def _standardize(X: Array, weights: Array, options: Options) -> Standardized:
+    X, weights = lax.stop_gradient((X, weights))
+    share = weights / weights.sum()
+    # The second pass also measures the rounding in the first, so a constant column has no variance left.
+    rough_mean = share @ X
+    if fits_gram(*X.shape):
+        products, drift = gram(X, jnp.sqrt(share), rough_mean)
+        return from_moments(share, rough_mean, drift, products, options)
+
+    def add(sums: Array, block: Array, scale: Array) -> Array:
+        return sums + jnp.stack([scale @ block, (block**2).sum(0)])
+
+    drift, squares = fold_rows(add, jnp.zeros((2, X.shape[1]), X.dtype), X, jnp.sqrt(share), rough_mean, 8)
+    center, inverse_length, *scales = _scaling(rough_mean + drift, squares - drift**2, 0 * drift, options)
     return Standardized(
-        product, share, center, inverse_length, rescaled, jnp.sqrt(jnp.where(rescaled, variance, 1))
+        Columns(scaled_columns(X, share, center, inverse_length)), share, center, inverse_length, *scales
+    )
+
+
+standardize = jax.jit(_standardize)
+standardize_in_place = jax.jit(_standardize, donate_argnums=0)
+
+
+def _posed(
+    design: Standardized, center: Array, mean_square: Array, c: Array, options: Options
+) -> tuple[Any, ...]:
+    options, lam_unit = lax.stop_gradient(options), design.scale * design.inverse_length
+    # When y is orthogonal to every column, c is rounding noise and cannot set the scale.
+    c_scale = jnp.maximum(jnp.abs(c).max(), jnp.sqrt(mean_square) / 100)
+    return (
+        center,
+        mean_square,
+        options.lam.ravel(),
+        (c, *options.penalty_weights(lam_unit), lam_unit, c_scale),
     )
 
 
 @jax.jit
-def _outcome(design: Standardized, X: Array, y: Array, options: Options) -> Outcome:
-    X, y, options = lax.stop_gradient((X, y, options))
+def _outcome_vectors(design: Standardized, X: Array, y: Array, options: Options) -> tuple[Any, ...]:
+    """Without the Gram matrix, which a compiled function would copy to return."""
+    X, y = lax.stop_gradient((X, y))
     center = jnp.where(options.intercept, (design.share * y).sum(), 0)
     weighted = design.share * (y - center)
-    mean_square = (weighted * (y - center)).sum()
-    c = jnp.zeros_like(design.center)
-    c = design.inverse_length * fold_rows(lambda c, block, _: c + block.sum(0), c, X, weighted, design.center)
-    lam_unit = design.scale * design.inverse_length
-    # When y is orthogonal to every column, c is rounding noise and cannot set the scale.
-    c_scale = jnp.maximum(jnp.abs(c).max(), jnp.sqrt(mean_square) / 100)
-    problem = Problem(None, c, *options.penalty_weights(lam_unit), lam_unit, c_scale)  # type: ignore[arg-type]
-    return Outcome(center, mean_square, problem, options.lam.ravel())
+    if isinstance(design.gram, Columns):
+        c = (jnp.sqrt(design.share) * (y - center)) @ design.gram.Z
+    else:
+        sums = fold_rows(lambda c, block, _: c + block.sum(0), 0 * design.center, X, weighted, design.center)
+        c = design.inverse_length * sums
+    return _posed(design, center, (weighted * (y - center)).sum(), c, options)
+
+
+def _outcome(design: Standardized, center: Array, mean_square: Array, lam: Array, vectors: Any) -> Outcome:
+    return Outcome(center, mean_square, Problem(design.gram, *vectors), lam)
 
 
 def pose(design: Standardized, X: Array, y: Array, options: Options) -> Outcome:
-    outcome = _outcome(design, X, y, options)
-    return outcome._replace(problem=outcome.problem._replace(gram=design.gram))
+    return _outcome(design, *_outcome_vectors(design, X, y, options))
+
+
+def pose_from_moments(
+    design: Standardized, center: Array, mean_square: Array, products: Array, options: Options
+) -> Outcome:
+    """`mean_square` and the `products` with each column are about the centres."""
+    return _outcome(design, *_posed(design, center, mean_square, products * design.inverse_length, options))

@@ -1,24 +1,54 @@
 """The LASSO and the elastic net."""
 
+from typing import Any
+
+import jax
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxmetrics._arguments import namespace
 from jaxmetrics._precision import full_precision
+from jaxmetrics.core._data import Data, on_device
 from jaxmetrics.core._fitting import Estimator, conclude, fit_batch
 from jaxmetrics.core._penalized import penalized_arguments, penalized_solution
-from jaxmetrics.core._standardize import Options, Standardized, pose, standardize
+from jaxmetrics.core._standardize import (
+    Options,
+    Outcome,
+    Standardized,
+    fits_gram,
+    pose,
+    standardize,
+    standardize_in_place,
+)
 from jaxmetrics.core.solution import Solution
 from jaxmetrics.solvers.penalized.path import solve_path
 
+_HUGE = 2**24
+
+
+def solve_elastic_net(
+    design: Standardized, outcome: Outcome, data: tuple[Array, Array, Array], options: Options
+) -> Solution:
+    found = solve_path(outcome.problem, outcome.lam, all_penalized=options.penalty_factor is None)
+    return penalized_solution(*found, design, outcome, data, options)
+
 
 def _fit(design: Standardized, X: Array, y: Array, weights: Array, options: Options) -> Solution:
-    outcome = pose(design, X, y, options)
-    return penalized_solution(
-        *solve_path(outcome.problem, outcome.lam), design, outcome, (X, y, weights), options
-    )
+    return solve_elastic_net(design, pose(design, X, y, options), (X, y, weights), options)
 
 
-_ESTIMATOR = Estimator(standardize, _fit)
+ELASTIC_NET = Estimator(standardize, _fit)
+
+
+def _fit_all(X: Any, y: Any, weights: Any, given: Options) -> tuple[Solution, Data, Any]:
+    data, options, invalid = penalized_arguments(X, y, weights, given)
+    if data.batched or namespace(data.x) is not np or data.x.size < _HUGE or fits_gram(*data.x.shape):
+        return fit_batch(ELASTIC_NET, on_device(data), options), data, invalid
+    # Nothing is differentiated here, so the scaled columns can take the place of our copy of X.
+    X, y, weights = (jax.device_put(np.asarray(array, data.dtype), may_alias=False) for array in data[:3])
+    design = standardize_in_place(X, weights, options)
+    return _fit(design, design.gram.Z, y, weights, options), data, invalid
 
 
 @full_precision("X", "y")
@@ -55,8 +85,7 @@ def elastic_net(
     array([1.])
     """
     given = Options(lam, l1_ratio, penalty_factor, intercept, standardize)
-    data, options, invalid = penalized_arguments(X, y, weights, given)
-    return conclude(fit_batch(_ESTIMATOR, data, options), data, invalid)
+    return conclude(*_fit_all(X, y, weights, given))
 
 
 @full_precision("X", "y")
@@ -77,5 +106,4 @@ def lasso(
            [1.5]])
     """
     given = Options(lam, 1.0, penalty_factor, intercept, standardize)
-    data, options, invalid = penalized_arguments(X, y, weights, given)
-    return conclude(fit_batch(_ESTIMATOR, data, options), data, invalid)
+    return conclude(*_fit_all(X, y, weights, given))

@@ -9,6 +9,7 @@ from jax.scipy.linalg import solve_triangular
 from jax.typing import ArrayLike
 
 from jaxmetrics._precision import full_precision
+from jaxmetrics.core._data import on_device
 from jaxmetrics.core._fitting import Estimator, conclude, fit_batch
 from jaxmetrics.core._penalized import penalized_arguments, penalized_solution
 from jaxmetrics.core._standardize import Options, Standardized, pose, scaled_columns, standardize
@@ -71,6 +72,9 @@ def _fit(design: _Design, X: Array, y: Array, weights: Array, options: Options) 
     )
 
 
+RIDGE = Estimator(_prepare, _fit)
+
+
 @full_precision("X", "y")
 def ridge(
     X: ArrayLike,
@@ -93,4 +97,4 @@ def ridge(
     """
     given = Options(lam, 0.0, penalty_factor, intercept, standardize)
     data, options, invalid = penalized_arguments(X, y, weights, given)
-    return conclude(fit_batch(Estimator(_prepare, _fit), data, options), data, invalid)
+    return conclude(fit_batch(RIDGE, on_device(data), options), data, invalid)

@@ -51,7 +51,7 @@ def _per_degree_of_freedom(amount: Any, fit: Regression) -> Any:
 
 def _classical(fit: Regression) -> Any:
     xp = namespace(fit.basis)
-    return _per_degree_of_freedom(fit.rss, fit) * xp.eye(len(fit.basis), dtype=fit.basis.dtype)
+    return _per_degree_of_freedom(fit.rss, fit) * xp.eye(fit.basis.shape[1], dtype=fit.basis.dtype)
 
 
 def _robust(fit: Regression, kind: str) -> Any:

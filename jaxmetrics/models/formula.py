@@ -68,6 +68,8 @@ def _terms(text: Shielded, code: str, others: list[str], names: tuple[str, ...])
         )
     if re.search(r"[*/:] [\d.]|(?<![f\d])[\d.]+ [*/:]", algebra.replace("**", "^")):
         raise ValueError(f"arithmetic in a formula goes inside I(), as in I(x / 100); got {text.formula!r}")
+    if re.fullmatch(r"f\d+( \+ f\d+)*", algebra.strip("( )")):
+        return ((), *((factor,) for factor in factors))  # formulaic's time is quadratic in a long sum
     return tuple(
         tuple(factors[int(factor.expr[1:])] for factor in term.factors if factor.expr != "1")
         for term in Formula(algebra)

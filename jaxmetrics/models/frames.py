@@ -117,7 +117,7 @@ class Frame:
         labels = list(self._data.columns)
         self.columns = tuple(unicodedata.normalize("NFC", str(label)) for label in labels)
         self._labels = {str(name): name for name in levels} | dict(zip(self.columns, labels, strict=True))
-        self.names = tuple(self._labels)
+        self.names, self._levels = tuple(self._labels), set(map(str, levels)) - set(self.columns)
 
     def __len__(self) -> int:
         return len(self.index)
@@ -126,7 +126,7 @@ class Frame:
         name = unicodedata.normalize("NFC", name)
         if name not in self._labels:
             raise ValueError(f"the data has no column {name!r}{suggestion(name, self.names)}")
-        if name not in self.columns:
+        if name in self._levels:
             return pd.Series(self.index.get_level_values(self._labels[name]))
         column = self._data[self._labels[name]]
         if isinstance(column, pd.DataFrame):

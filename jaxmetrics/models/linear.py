@@ -17,7 +17,7 @@ from jaxmetrics.inference.nested import nested_test
 from jaxmetrics.models.design import INTERCEPT
 from jaxmetrics.models.least_squares import LeastSquaresFit
 from jaxmetrics.models.omitted import BiasBounds, Decomposition, bound_bias, decompose
-from jaxmetrics.models.terms import canonical, term_index
+from jaxmetrics.models.terms import canonical, positions_of, term_index
 from jaxmetrics.report.figures import Figure, fixed
 from jaxmetrics.report.table import Cell
 
@@ -145,10 +145,9 @@ class LinearFit(LeastSquaresFit):
 
     def omitted(self, terms: str | Sequence[str]) -> Decomposition:
         """Show how leaving out one or several of this fit's terms changes the other coefficients."""
-        columns = self._mean.terms | {name: [k] for k, name in enumerate(self._mean.names)}
         omit = np.zeros(len(self._coef), bool)
         for term in [terms] if isinstance(terms, str) else terms:
-            omit[columns[canonical(term, list(columns))]] = True
+            omit[positions_of(term, self._mean.names, self._mean.terms)] = True
         return decompose(self._regression, self.coef, omit)
 
     def omitted_bounds(self, term: str, *, effect: Any, association: Any) -> BiasBounds:

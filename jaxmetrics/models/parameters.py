@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxmetrics.core._parameters import checked_bounds, checked_start, split_start
-from jaxmetrics.models.terms import canonical
+from jaxmetrics.models.terms import positions_of
 
 
 def _in_order(tree: Any) -> Any:
@@ -61,8 +61,7 @@ class Parameters:
         return split_start(self._whole)[1](params) if whole else params
 
     def positions(self, name: str) -> list[int]:
-        known = self.terms | {own: [k] for k, own in enumerate(self.names)}
-        return known[canonical(name, list(known), "parameter")]
+        return positions_of(name, self.names, self.terms, "parameter")
 
     def limits(self, bounds: Any) -> np.ndarray:
         """`(2, p)`, from a dict of name to `(low, high)`, or from `(lower, upper)` as on arrays."""

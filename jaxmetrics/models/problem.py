@@ -112,7 +112,11 @@ def linear_problem(
 ) -> tuple[Problem, Design, Staged]:
     """A `wide` model may have more columns than rows."""
     frame = data if isinstance(data, Frame) else Frame(data)
-    parsed = read_formula(formula, frame, [weights, freq_weights, *(c.name for c in options.columns(frame))])
+    parsed = read_formula(
+        formula,
+        frame,
+        [weights, freq_weights, *(c.name for c in options.columns(frame)), *(c.name for c in needed if wide)],
+    )
     problem, design, encoded = pose(formula, frame, parsed, weights, freq_weights, options, needed)
     if not wide:
         refuse_too_few_rows(problem.sample, len(design.names), design.terms)

@@ -65,11 +65,14 @@ class Shielded:
             raise TypeError(f'formula must be text such as "y ~ x"; got {type(formula).__name__}')
         self.formula, self._names = formula, frozenset(names)
         self._aliases: dict[str, str] = {}
+        self._columns: dict[str, str] = {}
         self._texts: dict[str, str] = {}
         self.code = " ".join(_TOKEN.sub(self._replace, unicodedata.normalize("NFC", formula)).split())
 
     def alias(self, column: str) -> str:
-        return self._aliases.setdefault(column, f"_c{len(self._aliases)}_")
+        alias = self._aliases.setdefault(column, f"_c{len(self._aliases)}_")
+        self._columns[alias] = column
+        return alias
 
     def _replace(self, match: re.Match[str]) -> str:
         if match["text"]:
@@ -86,15 +89,16 @@ class Shielded:
         return match[0]
 
     def restore(self, code: str) -> str:
-        spellings = {alias: column for column, alias in self._aliases.items()} | self._texts
-        return _ALIAS.sub(lambda match: spellings.get(match[0], match[0]), code)
+        return _ALIAS.sub(
+            lambda match: self._columns.get(match[0]) or self._texts.get(match[0], match[0]), code
+        )
 
     def expression(self, code: str) -> Expression:
         """Read a stretch of `self.code`."""
         source = _ALIAS.sub(lambda match: self._texts.get(match[0], match[0]), code.replace("^", "**"))
         try:
             node = ast.parse(source.strip(), mode="eval").body
-            return _expression(node, {alias: column for column, alias in self._aliases.items()})
+            return _expression(node, self._columns)
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             raise ValueError(
                 f"cannot read {self.restore(code).strip()!r} in the formula {self.formula!r}. "

@@ -36,6 +36,16 @@ def canonical(name: str, names: Sequence[str], kind: str = "term") -> str:
     return found
 
 
+def positions_of(
+    name: str, names: Sequence[str], terms: Mapping[str, list[int]], kind: str = "term"
+) -> list[int]:
+    """Of one column, or of all those of a term such as `C(region)`."""
+    if name in terms:
+        return terms[name]
+    name = canonical(name, [*names, *(term for term in terms if term not in names)], kind)
+    return terms.get(name) or [names.index(name)]
+
+
 class Coefficients(Mapping[str, Any]):
     """A vector by term, for a user's function of the coefficients."""
 

@@ -32,7 +32,7 @@ class VcovOptions:
     lags: int | None = None
     timeline: Timeline = dataclasses.field(default_factory=Timeline)
 
-    def _groupings(self, frame: Frame) -> list[Any]:
+    def groupings(self, frame: Frame) -> list[Any]:
         if self.cluster is None:
             return []
         several = isinstance(self.cluster, list | tuple) and len(self.cluster) != len(frame)
@@ -40,12 +40,12 @@ class VcovOptions:
 
     def columns(self, frame: Frame) -> list[pd.Series]:
         """Those whose gaps remove rows."""
-        return [frame.option("cluster", given) for given in self._groupings(frame)] + self.timeline.columns(
+        return [frame.option("cluster", given) for given in self.groupings(frame)] + self.timeline.columns(
             frame
         )
 
     def apply(self, regression: Regression, sample: Sample) -> Described:
-        columns = [sample.option("cluster", given) for given in self._groupings(sample.frame)]
+        columns = [sample.option("cluster", given) for given in self.groupings(sample.frame)]
         kind = checked_kind(self.vcov, len(columns), self.lags, sample.has_frequencies)
         if columns:
             covariance = sandwich(regression, kind, [groups_of(column) for column in columns])

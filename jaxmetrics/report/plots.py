@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 _MOST_POINTS = 5_000
+_MOST_LABELS = 10
 _DATA, _MODEL, _CHECK = "#8a939c", "#0b62a4", "#d1500f"
 
 
@@ -141,3 +142,39 @@ def fit_over_data(
         ax.fill_between(curve.index, curve.conf_low, curve.conf_high, color=_MODEL, alpha=0.18, linewidth=0)
     ax.plot(at, binned.means(y.to_numpy()), "o", color=_CHECK, markersize=5, label="binned means")
     return _finish(ax, str(x.name), str(y.name))
+
+
+def coefficient_path(path: pd.DataFrame, chosen: float, ax: Any) -> Any:
+    """The largest few at the least penalty get a colour, and their name at the end of their line."""
+    ax = _axes(ax)
+    path = path.loc[path.index > 0, path.any()].sort_index(ascending=False)
+    named = path.iloc[-1].abs().nlargest(_MOST_LABELS).index
+    if len(named) < path.shape[1]:
+        ax.plot(path.index, path.drop(columns=named).to_numpy(), color=_DATA, linewidth=0.6, alpha=0.6)
+    ends = path.iloc[-1][named].sort_values()
+    gap = 0.05 * np.ptp(np.append(path.to_numpy(), 0))
+    heights = np.maximum.accumulate(ends.to_numpy() - gap * np.arange(len(ends))) + gap * np.arange(len(ends))
+    for (term, end), height in zip(
+        ends.items(), heights - np.mean(heights - ends) if len(ends) else [], strict=True
+    ):
+        color = ax.plot(path.index, path[term])[0].get_color()
+        place = {"xytext": (1.03, height), "textcoords": ("axes fraction", "data"), "va": "center"}
+        leader = {"arrowstyle": "-", "color": color, "linewidth": 0.5, "relpos": (0, 0.5)}
+        ax.annotate(
+            _literal(term), (path.index[-1], end), color=color, fontsize="small", arrowprops=leader, **place
+        )
+    ax.axvline(chosen, color="black", linestyle="--", linewidth=0.8)
+    ax.set(xscale="log", xlabel="lam (dashed: chosen)", ylabel="coefficient x standard deviation")
+    ax.margins(x=0.01)
+    ax.invert_xaxis()
+    return ax
+
+
+def validation_curve(cv: pd.DataFrame, best: float, one_se: float, ax: Any) -> Any:
+    ax = _axes(ax)
+    ax.errorbar(cv.index, cv.mse, cv.se, fmt="o", markersize=3, color=_MODEL, ecolor=_DATA, elinewidth=0.7)
+    ax.axvline(best, color=_CHECK, linestyle="--", label=f"least error: {best:.3g}")
+    ax.axvline(one_se, color="black", linestyle=":", label=f"one standard error: {one_se:.3g}")
+    ax.set_xscale("log")
+    ax.invert_xaxis()
+    return _finish(ax, "lam", "cross-validated mean squared error")

@@ -17,11 +17,16 @@ _PANEL_COLUMNS = 128
 
 
 def fold_rows(
-    step: Callable[[T, Array, Array], T], start: T, X: Array, row_scale: Array, center: Array | None = None
+    step: Callable[[T, Array, Array], T],
+    start: T,
+    X: Array,
+    row_scale: Array,
+    center: Array | None = None,
+    least_rows: int = _LEAST_ROWS,
 ) -> T:
     """Fold `step` over blocks of the rows of `diag(row_scale) (X - center)`, each with its scales."""
     n, p = X.shape
-    count = max(1, n // max(_BLOCK_ELEMENTS // p, _LEAST_ROWS)) if on_cpu() else 1
+    count = max(1, n // max(_BLOCK_ELEMENTS // p, least_rows)) if on_cpu() else 1
     rows = -(-n // count)
 
     def fold(index: Array | int, state: T) -> T:

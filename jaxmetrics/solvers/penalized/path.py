@@ -1,5 +1,6 @@
 """The path over `lam`, from the largest down: a block of penalties at a time, on a working set of columns."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -125,14 +126,17 @@ def _polish_block(size: int, problem: Problem, lams: Array, path: _Path) -> _Pat
     )
 
 
-@jax.jit
-def _begin(problem: Problem, lam: Array) -> tuple[Array, _Path]:
+@functools.partial(jax.jit, static_argnames="all_penalized")
+def _begin(problem: Problem, lam: Array, all_penalized: bool) -> tuple[Array, _Path]:
     """The penalties in falling order and in blocks, and the state from which to solve them."""
     blocks = -(-len(lam) // _BLOCK)
     width = -(-len(lam) // blocks)
     lams = jnp.pad(-jnp.sort(-lam), (0, blocks * width - len(lam)), mode="edge").reshape(blocks, width)
     coefs, zero = jnp.zeros((blocks, width, len(problem.c)), lam.dtype), jnp.int32(0)
     now = _at_zero(problem, width)
+    if not all_penalized:  # from zero, the steps would leave crumbs in coefficients that should never move
+        coef = now.coef + problem.unpenalized()[None]
+        now = now._replace(coef=coef, correlation=problem.correlation(coef))
     return lams, _Path(coefs, jnp.zeros(lams.shape, jnp.int32), zero, now, zero, zero, zero)
 
 
@@ -142,8 +146,8 @@ def _in_given_order(path: _Path, lam: Array) -> tuple[Array, Array]:
     return path.coefs.reshape(-1, path.coefs.shape[-1])[rank], path.iterations.ravel()[rank]
 
 
-def solve_path(problem: Problem, lam: Array) -> tuple[Array, Array]:
+def solve_path(problem: Problem, lam: Array, *, all_penalized: bool) -> tuple[Array, Array]:
     """The `(L, p)` coefficients and the `(L,)` iteration counts. Neither argument may carry a derivative."""
-    lams, path = _begin(problem, lam)
+    lams, path = _begin(problem, lam, all_penalized)
     stages = [(step, size) for size in working_set_sizes(problem) for step in (_descend, _polish_block)]
     return _in_given_order(run_stages(stages, (problem, lams), path), lam)

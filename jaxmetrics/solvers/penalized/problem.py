@@ -120,6 +120,12 @@ class Problem(NamedTuple):
     def correlation(self, coef: Array) -> Array:
         return jnp.broadcast_to(self.c, coef.shape) - self.gram.times(coef)
 
+    def unpenalized(self) -> Array:
+        """The solution when `lam` is so large that every penalised coefficient is zero."""
+        free = (self.l1_weight == 0) & (self.l2_weight == 0) & (self.lam_unit > 0)
+        solve, zeros = self.gram.solver(free, self.l2_weight), jnp.zeros_like(self.c)
+        return lax.fori_loop(0, 2, lambda _, coef: coef + solve(free * self.correlation(coef)), zeros)
+
     def restrict(self, columns: Array, dtype: DTypeLike) -> "tuple[Problem, LinearMap]":
         """The problem on `columns`, and the map from its coefficients to every column's correlation."""
         block, times = self.gram.restrict(columns, dtype)

@@ -1,0 +1,230 @@
+"""Choosing the penalty by cross-validation."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxmetrics._arguments import checked, namespace, nan_if, nonnegative, shaped
+from jaxmetrics._execution import in_transformation
+from jaxmetrics._precision import full_precision
+from jaxmetrics.core import _folds
+from jaxmetrics.core._data import Data, on_device
+from jaxmetrics.core._fitting import conclude, fit_batch
+from jaxmetrics.core._penalized import penalized_arguments
+from jaxmetrics.core._standardize import Options, Outcome, fits_gram, pose, standardize
+from jaxmetrics.core.ridge import RIDGE
+from jaxmetrics.core.solution import Solution
+from jaxmetrics.solvers.batching import batch_map
+
+GRID_SIZE = 100
+LEAVE_ONE_OUT = "loo"
+_SMALL_MOMENTS = 2**22
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class CrossValidation:
+    """With several values of `l1_ratio`, `lam`, `mse` and `se` have a row for each.
+
+    Attributes:
+        lam: The penalties tried.
+        mse: The mean squared error over all held-out rows.
+        se: Its standard error, from the spread over the folds.
+        l1_ratio: The one with the least error. The rest belong to it.
+        best: The `lam` with the least error.
+        one_se: The largest `lam` whose error is within one standard error of that.
+        path: The `Solution` on all the rows, for each `lam`.
+        converged: Whether every fit of every fold did.
+    """
+
+    lam: Any
+    mse: Any
+    se: Any
+    l1_ratio: Any
+    best: Any
+    one_se: Any
+    path: Solution
+    converged: Any
+
+
+def _grids(outcome: Outcome, ratios: Array, rows: Array, all_penalized: bool) -> Array:
+    """`outcome` is posed with `l1_ratio=0.5`, so that it has both kinds of weight."""
+    problem = outcome.problem
+    l1, l2, columns = 2 * problem.l1_weight, 2 * problem.l2_weight, len(problem.c)
+    pull = problem.c if all_penalized else problem.correlation(problem.unpenalized())
+    largest = jnp.where(l1 > 0, jnp.abs(pull) / l1, 0).max() * (1 + jnp.finfo(l1.dtype).eps ** 0.75)
+    first = jnp.where(largest > 0, largest, 1) / jnp.where(ratios > 0, ratios, 1)
+    last = first * jnp.minimum(ratios * 10, 1) * jnp.where(rows > columns, 1e-4, 1e-2)
+    # Ridge never zeroes a coefficient, and its `lam` does not depend on the outcome.
+    weights = jnp.where((l2 > 0).any(), jnp.where(l2 > 0, l2, jnp.nan), 1)
+    first = jnp.where(ratios > 0, first, 1e3 * jnp.maximum(columns / rows, 1) / jnp.nanmin(weights))
+    last = jnp.where(ratios > 0, last, 1e-5 / jnp.nanmax(weights))
+    return first[:, None] * (last / first)[:, None] ** jnp.linspace(0, 1, GRID_SIZE, dtype=l1.dtype)[None]
+
+
+@jax.jit
+def _grids_from_moments(moments: _folds.Moments, options: Options, ratios: Array, rows: Array) -> Array:
+    outcome = _folds.pose_parts(moments, jnp.ones_like(moments.weights), options)[1]
+    return _grids(outcome, ratios, rows, options.penalty_factor is None)
+
+
+@jax.jit
+def _grids_from_rows(data: _folds.Arrays, options: Options, ratios: Array, rows: Array) -> Array:
+    outcome = pose(standardize(data[0], data[2], options), *data[:2], options)
+    return _grids(outcome, ratios, rows, options.penalty_factor is None)
+
+
+def _arguments(X: Any, y: Any, weights: Any, l1_ratio: Any, *settings: Any) -> tuple[Data, Options, Any, Any]:
+    data, options, invalid = penalized_arguments(X, y, weights, Options(1.0, 0.5, *settings))
+    if data.batched:
+        raise ValueError("y and weights must be vectors here; batch them with vmap")
+    ratios = shaped("l1_ratio", l1_ratio, (), ("R",)).reshape(-1)
+    ratios, bad = checked("l1_ratio", ratios, data.dtype, lambda r: (r >= 0) & (r <= 1), "from 0 to 1")
+    return data, options, ratios, invalid | bad.any()
+
+
+def _arrays(data: Data) -> _folds.Arrays:
+    X, y, weights = (jnp.asarray(array, data.dtype) for array in on_device(data)[:3])
+    return X, y, weights
+
+
+@full_precision("X", "y")
+def penalty_grid(
+    X: ArrayLike,
+    y: ArrayLike,
+    l1_ratio: ArrayLike = 1.0,
+    *,
+    weights: ArrayLike | None = None,
+    penalty_factor: ArrayLike | None = None,
+    intercept: bool = True,
+    standardize: bool = True,
+) -> Any:
+    """100 falling penalties, from the smallest that zeroes every penalised coefficient. They have no derivative.
+
+    >>> penalty_grid([[-1], [1]], [-2, 2])[[0, -1]].round(9)
+    array([2.e+00, 2.e-04])
+    """
+    data, options, ratios, invalid = _arguments(
+        X, y, weights, l1_ratio, penalty_factor, intercept, standardize
+    )
+    grids = _grids_from_rows(_arrays(data), options, jax.lax.stop_gradient(ratios), (data.weights > 0).sum())
+    return nan_if(invalid | data.invalid, grids.reshape(*np.shape(l1_ratio), GRID_SIZE))
+
+
+def _by_folds(
+    data: Data, options: Options, lam: Any, ratios: Any, is_ridge: bool, folds: _folds.Folds
+) -> tuple[Any, ...]:
+    """The grids, each fold's squared errors `(R, K, L)` and weight, and the paths `(R, K + 1, L)`, the whole last."""
+    (n, p), count, xp = data.x.shape, folds.training.shape[1], namespace(data.weights)
+    arrays, rows = _arrays(data), (data.weights > 0).sum()
+    shared: Any
+    if not in_transformation() and fits_gram(n, p) and count * p**2 <= max(3 * n * p, _SMALL_MOMENTS):
+        fit, shared = _folds.fit_from_moments, jax.device_put(_folds.moments_by_part(arrays, folds.parts))
+        lam = _grids_from_moments(shared, options, ratios, rows) if lam is None else lam
+    else:
+        fit, shared = _folds.fit_from_rows, np.pad(folds.parts, (0, len(arrays[1]) - n))  # type: ignore[assignment]
+        lam = _grids_from_rows(arrays, options, jax.lax.stop_gradient(ratios), rows) if lam is None else lam
+    training, tested = np.vstack([folds.training, np.ones(count, bool)]), np.append(folds.tested, 0)
+    ratio, fold = np.divmod(np.arange(len(ratios) * len(tested)), len(tested))
+    lam, ratios = (namespace().asarray(array) for array in (lam, ratios))
+    items = (training[fold], tested[fold], lam[ratio], ratios[ratio])
+    results = batch_map(_folds.fold_fitter(fit, is_ridge), items, shared, arrays, options)
+    paths, squares = jax.tree.map(
+        lambda leaf: leaf.reshape(len(ratios), len(tested), *leaf.shape[1:]), results
+    )
+    sizes = xp.zeros(count, data.dtype)
+    sizes = (
+        np.bincount(folds.parts, data.weights, count) if xp is np else sizes.at[folds.parts].add(data.weights)
+    )
+    return lam, squares[:, :-1], namespace().asarray(sizes)[folds.tested], paths
+
+
+def _by_rows(data: Data, options: Options, lam: Any, ratios: Any) -> tuple[Any, ...]:
+    """The same for ridge with each row as a fold."""
+    X, y, weights = arrays = _arrays(data)
+    lam = np.asarray(
+        _grids_from_rows(arrays, options, ratios, (data.weights > 0).sum()) if lam is None else lam
+    )
+    options, sizes = options._replace(lam=lam[0], l1_ratio=ratios[0]), np.asarray(weights)
+    errors = np.asarray(_folds.leave_one_out(standardize(X, weights, options), X, y, options))
+    if not np.isfinite(errors).all():
+        raise ValueError("leave-one-out is undefined, since a row is fitted exactly; use a lam above zero")
+    path = jax.device_get(fit_batch(RIDGE, data._replace(x=X, y=y, weights=weights), options))
+    return (
+        lam,
+        (errors**2 * sizes).T[None, sizes > 0],
+        sizes[sizes > 0],
+        jax.tree.map(lambda leaf: leaf[None, None], path),
+    )
+
+
+@full_precision("X", "y")
+def cross_validate(
+    X: ArrayLike,
+    y: ArrayLike,
+    lam: ArrayLike | None = None,
+    *,
+    l1_ratio: ArrayLike = 1.0,
+    folds: Any = 10,
+    seed: int = 0,
+    ordered: bool = False,
+    weights: ArrayLike | None = None,
+    penalty_factor: ArrayLike | None = None,
+    intercept: bool = True,
+    standardize: bool = True,
+) -> CrossValidation:
+    """The held-out error of `elastic_net` for each penalty. Each fold centres and scales by its own rows.
+
+    `mse` has derivatives in `lam`, `l1_ratio`, `penalty_factor` and the data.
+
+    Args:
+        X, y, weights, penalty_factor, intercept, standardize: As for `elastic_net`, without a batch.
+        lam: `(L,)`. By default, `penalty_grid`.
+        l1_ratio: A number, or several to choose among.
+        folds: A count, for which the rows are shuffled; a label per row; or `"loo"` for ridge's leave-one-out.
+        seed: For the shuffle.
+        ordered: Test each block of rows, or each label in sorted order, on a fit to those before it.
+
+    >>> x = np.arange(20.0)[:, None]
+    >>> float(cross_validate(x, 2 * x[:, 0], [1.0, 0.1], folds=4).best)
+    0.1
+    """
+    data, options, ratios, invalid = _arguments(
+        X, y, weights, l1_ratio, penalty_factor, intercept, standardize
+    )
+    xp, is_ridge = namespace(), not isinstance(l1_ratio, jax.core.Tracer) and not np.any(l1_ratio)
+    if lam is not None:
+        lam, bad = nonnegative("lam", shaped("lam", lam, (), ("L",)).reshape(-1), data.dtype)
+        lam, invalid = xp.tile(lam[None], (len(ratios), 1)), invalid | bad.any()
+    if not isinstance(folds, str):
+        used = (
+            np.ones(len(data.y), bool)
+            if isinstance(weights, jax.core.Tracer) or weights is None
+            else np.asarray(weights) > 0
+        )
+        split = _folds.make_folds(folds, used, seed, ordered)
+        lam, squares, sizes, paths = _by_folds(data, options, lam, ratios, is_ridge, split)
+    elif folds != LEAVE_ONE_OUT or not is_ridge or len(ratios) > 1 or ordered or in_transformation():
+        raise ValueError(
+            f'folds="loo" is for unordered ridge (l1_ratio=0) outside a transformation; got {folds!r}'
+        )
+    else:
+        lam, squares, sizes, paths = _by_rows(data, options, lam, ratios)
+
+    paths = conclude(paths, data, invalid)
+    mse = nan_if(invalid | data.invalid, squares.sum(1) / sizes.sum())
+    spread = (squares / sizes[None, :, None] - mse[:, None]) ** 2 * sizes[None, :, None]
+    se = xp.sqrt(spread.sum(1) / sizes.sum() / (len(sizes) - 1) + xp.finfo(mse.dtype).tiny)
+    row = mse.min(1).argmin()
+    least = xp.where(mse[row] == mse[row].min(), lam[row], -1).argmax()
+    one_se = xp.where(mse[row] <= (mse + se)[row, least], lam[row], -1).max()
+    shown = slice(None) if np.ndim(l1_ratio) else 0
+    path = jax.tree.map(lambda leaf: leaf[row, -1], paths)
+    return CrossValidation(
+        lam[shown], mse[shown], se[shown], ratios[row], lam[row, least], one_se, path, paths.converged.all()
+    )

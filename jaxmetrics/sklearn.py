@@ -1,0 +1,128 @@
+"""scikit-learn regressors. They need the `sklearn` extra."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from jaxmetrics import core
+from jaxmetrics.models.neural_net import neural_net
+
+try:
+    from sklearn.base import BaseEstimator, RegressorMixin
+    from sklearn.utils.validation import check_is_fitted, validate_data
+except ModuleNotFoundError as error:
+    error.add_note("jaxmetrics.sklearn needs scikit-learn: pip install scikit-learn")
+    raise
+
+_LEAST_ROWS, _COLUMN_STEP, _FEW_COLUMNS = 256, 16, 128
+
+
+class _Linear(RegressorMixin, BaseEstimator):
+    def _solve(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[Any, Any]:
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
+        weights = np.ones(len(y)) if sample_weight is None else np.asarray(sample_weight, float)
+        if weights.shape != y.shape:
+            raise ValueError(f"sample_weight must have shape {y.shape}; got {weights.shape}")
+        # A search over folds and feature sets meets many small shapes. Zeros give them one compilation.
+        n, p = X.shape
+        rows, columns = (0, max(_LEAST_ROWS - n, 0)), (0, -p % _COLUMN_STEP if p < _FEW_COLUMNS else 0)
+        intercept, coef = self._solve(np.pad(X, (rows, columns)), np.pad(y, rows), np.pad(weights, rows))
+        self.intercept_, self.coef_ = float(intercept), coef[:p]
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return validate_data(self, X, dtype=np.float64, reset=False) @ self.coef_ + self.intercept_
+
+
+class _Penalized(_Linear):
+    def __init__(self, lam: float = 0.1, *, fit_intercept: bool = True, standardize: bool = True) -> None:
+        self.lam, self.fit_intercept, self.standardize = lam, fit_intercept, standardize
+
+    def _call(self, function: Any, *arguments: Any, weights: np.ndarray) -> tuple[Any, Any]:
+        solution = function(
+            *arguments, weights=weights, intercept=self.fit_intercept, standardize=self.standardize
+        )
+        return solution.intercept, solution.coef
+
+
+class Ridge(_Penalized):
+    """`core.ridge`."""
+
+    def _solve(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[Any, Any]:
+        return self._call(core.ridge, X, y, float(self.lam), weights=weights)
+
+
+class Lasso(_Penalized):
+    """`core.lasso`."""
+
+    def _solve(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[Any, Any]:
+        return self._call(core.lasso, X, y, float(self.lam), weights=weights)
+
+
+class ElasticNet(_Penalized):
+    """`core.elastic_net`."""
+
+    def __init__(
+        self, lam: float = 0.1, l1_ratio: float = 0.5, *, fit_intercept: bool = True, standardize: bool = True
+    ) -> None:
+        super().__init__(lam, fit_intercept=fit_intercept, standardize=standardize)
+        self.l1_ratio = l1_ratio
+
+    def _solve(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[Any, Any]:
+        return self._call(core.elastic_net, X, y, float(self.lam), self.l1_ratio, weights=weights)
+
+
+class QuantileRegressor(_Linear):
+    """`core.quantreg`."""
+
+    def __init__(self, tau: float = 0.5, *, fit_intercept: bool = True) -> None:
+        self.tau, self.fit_intercept = tau, fit_intercept
+
+    def _solve(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[Any, Any]:
+        design = np.column_stack([np.full(len(y), float(self.fit_intercept)), X])
+        coef = core.quantreg(design, y, float(self.tau), weights=weights).coef
+        return coef[0], coef[1:]
+
+
+class NeuralNet(RegressorMixin, BaseEstimator):
+    """`jaxmetrics.neural_net` on all the columns. `fit_` is its result."""
+
+    def __init__(
+        self,
+        hidden: Any = 8,
+        *,
+        activation: Any = "tanh",
+        weight_decay: float | None = None,
+        holdout: float = 0.2,
+        seeds: int = 1,
+        optimizer: Any = None,
+        random_state: int = 0,
+    ) -> None:
+        self.hidden, self.activation, self.weight_decay, self.holdout = (
+            hidden,
+            activation,
+            weight_decay,
+            holdout,
+        )
+        self.seeds, self.optimizer, self.random_state = seeds, optimizer, random_state
+
+    @staticmethod
+    def _named(X: np.ndarray) -> dict[str, np.ndarray]:
+        return {f"x{k}": column for k, column in enumerate(X.T)}
+
+    def fit(self, X: Any, y: Any) -> Self:
+        X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
+        options = self.get_params(deep=False)
+        self.fit_ = neural_net(
+            "y ~ .", self._named(X) | {"y": y}, seed=options.pop("random_state"), **options
+        )
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        X = validate_data(self, X, dtype=np.float64, reset=False)
+        return self.fit_.predict(self._named(X)).to_numpy(copy=True)
