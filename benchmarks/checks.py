@@ -42,8 +42,8 @@ def same_values(data, ours, theirs, tolerance=1e-8):
 
 
 def within_peers_tolerance(data, ours, theirs):
-    """For peers that stop sooner than we do."""
-    return same_values(data, ours, theirs, 1e-4)
+    """For peers that stop sooner than we do: at its default tolerance, `LassoCV` is off by 6e-4."""
+    return same_values(data, ours, theirs, 1e-3)
 
 
 def test_error(data, ours, theirs):

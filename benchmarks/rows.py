@@ -122,7 +122,7 @@ ROWS = {
             partial(datasets.serial, n=100_000, p=20),
             "prais",
             "R:prais",
-            checks.within_peers_tolerance,
+            checks.same_values,
             None,
             5,
         ),

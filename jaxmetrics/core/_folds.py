@@ -96,7 +96,7 @@ def moments_by_part(data: Arrays, parts: np.ndarray) -> Moments:
 
 
 def pose_parts(moments: Moments, chosen: Array, options: Options) -> tuple[Standardized, Outcome]:
-    """The problem on the `chosen` parts. Adding them up, unlike taking one from the whole, loses no digits."""
+    """The problem on the `chosen` parts. Adding them, unlike taking one from the whole, loses no digits."""
     shares = chosen / (chosen @ moments.weights)
     drift, products = shares @ moments.sums, jnp.tensordot(shares, moments.products, 1)
     design = from_moments(shares, moments.origin[:-1], drift[:-1], products[:-1, :-1], options)

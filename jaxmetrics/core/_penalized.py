@@ -18,6 +18,7 @@ from jaxmetrics.solvers.implicit import found, implicit_root
 from jaxmetrics.solvers.penalized.problem import tolerance
 
 _REFINEMENTS = 4
+_LARGE_PATH = 2**20
 
 
 def penalized_arguments(X: Any, y: Any, weights: Any, given: Options) -> tuple[Data, Options, Any]:
@@ -98,10 +99,20 @@ def penalized_solution(
     """Check `(L, p)` coefficients of the standardised problem, and return them in the user's units."""
     scaled, iterations = found((scaled, iterations))
     problem = outcome.problem
-    weights, correlation = problem.penalty(outcome.lam), problem.correlation(scaled)
-    optimality = weights.violations(scaled, correlation).max(1)
-    mean_square = jnp.maximum(outcome.mean_square - (scaled * (problem.c[None] + correlation)).sum(1), 0)
-    loss = mean_square / 2 + penalty(scaled, weights.l1, weights.l2)
+
+    def certify(item: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        coef, correlation, lam = item
+        weights = problem.penalty(lam)
+        mean_square = jnp.maximum(outcome.mean_square - coef @ (problem.c + correlation), 0)
+        return weights.violations(coef, correlation).max(), mean_square / 2 + penalty(
+            coef, weights.l1, weights.l2
+        )
+
+    # With many columns, a temporary per penalty would rival X in size.
+    over_penalties = (
+        functools.partial(jax.lax.map, certify) if scaled.size > _LARGE_PATH else jax.vmap(certify)
+    )
+    optimality, loss = over_penalties((scaled, problem.correlation(scaled), outcome.lam))
     intercept = outcome.center - scaled @ (design.center * design.inverse_length)
 
     batch = (options.lam.ravel(), scaled, jnp.stack([intercept, loss], 1))

@@ -72,6 +72,8 @@ def side_by_side(*arrays: np.ndarray) -> Staged:
     """Vectors and matrices as the columns of one matrix."""
     matrices = [array if array.ndim == 2 else array[:, None] for array in arrays]
     staged, blocks = _blank(len(arrays[0]), sum(matrix.shape[1] for matrix in matrices))
+    if len(matrices) == 1:
+        staged.values[:], blocks = matrices[0], []
     for rows in blocks:
         np.concatenate([matrix[rows] for matrix in matrices], axis=1, out=staged.values[rows])
     return staged

@@ -104,7 +104,7 @@ def penalty_grid(
     intercept: bool = True,
     standardize: bool = True,
 ) -> Any:
-    """100 falling penalties, from the smallest that zeroes every penalised coefficient. They have no derivative.
+    """100 falling penalties, from the least that zeroes every penalised coefficient. No derivative passes.
 
     >>> penalty_grid([[-1], [1]], [-2, 2])[[0, -1]].round(9)
     array([2.e+00, 2.e-04])
@@ -119,7 +119,7 @@ def penalty_grid(
 def _by_folds(
     data: Data, options: Options, lam: Any, ratios: Any, is_ridge: bool, folds: _folds.Folds
 ) -> tuple[Any, ...]:
-    """The grids, each fold's squared errors `(R, K, L)` and weight, and the paths `(R, K + 1, L)`, the whole last."""
+    """The grids, the folds' squared errors `(R, K, L)` and weights, and the paths, the whole sample's last."""
     (n, p), count, xp = data.x.shape, folds.training.shape[1], namespace(data.weights)
     arrays, rows = _arrays(data), (data.weights > 0).sum()
     shared: Any
@@ -186,7 +186,7 @@ def cross_validate(
         X, y, weights, penalty_factor, intercept, standardize: As for `elastic_net`, without a batch.
         lam: `(L,)`. By default, `penalty_grid`.
         l1_ratio: A number, or several to choose among.
-        folds: A count, for which the rows are shuffled; a label per row; or `"loo"` for ridge's leave-one-out.
+        folds: A count, for which the rows are shuffled; a label per row; or for ridge `"loo"`.
         seed: For the shuffle.
         ordered: Test each block of rows, or each label in sorted order, on a fit to those before it.
 

@@ -77,6 +77,7 @@ def nls_multistart(
     bounds: tuple[Any, Any] | None = None,
     hold: Any = None,
     max_iterations: int = MAX_ITERATIONS,
+    row_wise: bool = False,
 ) -> Any:
     """`nls` from many starts as one batch. It returns the best fit, with `reached` and `each`.
 
@@ -92,7 +93,7 @@ def nls_multistart(
     starts, join = split_start(starts)
     starts, first = checked_starts(starts, checked_data(x, y, weights).dtype)
     limits = (None, None) if bounds is None and hold is not None else bounds
-    data, model, invalid = pose(mean, join(first), x, y, weights, limits, max_iterations)
+    data, model, invalid = pose(mean, join(first), x, y, weights, limits, max_iterations, row_wise)
     held = None if hold is None else spread(hold, model.start, 0)
     solution = fit_batch(Estimator(no_design, _best_of_starts), data, (starts, model, held), chunk=1)
     refuse_invalid_start(solution)

@@ -12,6 +12,7 @@ from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
 from jaxmetrics._arguments import checked, namespace, real_array, reject, shaped
+from jaxmetrics._execution import on_cpu
 from jaxmetrics._precision import full_precision, working_dtype
 from jaxmetrics.core._data import Data, screen
 from jaxmetrics.core._fitting import Estimator, conclude, fit_batch
@@ -26,6 +27,7 @@ from jaxmetrics.solvers.stages import choose
 from jaxmetrics.solvers.status import Status
 
 MAX_ITERATIONS = 10_000
+_BLOCK_ROWS = 4096
 _FEW_PARAMETERS = 8
 _INDEXING_ERRORS = (TypeError, IndexError, ValueError)
 
@@ -36,6 +38,8 @@ class Model(NamedTuple):
     start: Any
     bounds: tuple[Any, Any] | None
     max_iterations: Any
+    block: tuple[Program, list[Any]] | None
+    """The mean on `_BLOCK_ROWS` rows, if it is to be evaluated that way."""
 
 
 def no_design(x: Any, weights: Array, model: Model) -> None:
@@ -55,8 +59,10 @@ def fit_nonlinear(_: None, x: Any, y: Array, weights: Array, model: Model) -> So
     start, unravel = ravel_pytree(model.start)
     bounds = model.bounds and (ravel_pytree(model.bounds[0])[0], ravel_pytree(model.bounds[1])[0])
 
-    def residuals(theta: Array, constants: list[Any], x: Any, y: Array, weights: Array) -> Array:
-        resid = y - model.program(constants, unravel(theta), x).astype(y.dtype)
+    def residuals(
+        theta: Array, constants: list[Any], x: Any, y: Array, weights: Array, program: Program = model.program
+    ) -> Array:
+        resid = y - program(constants, unravel(theta), x).astype(y.dtype)
         return jnp.where((weights == 0) & ~jnp.isfinite(resid), 0, resid)
 
     data = (model.constants, x, y, weights)
@@ -65,14 +71,29 @@ def fit_nonlinear(_: None, x: Any, y: Array, weights: Array, model: Model) -> So
     root_weights, outcome = jnp.sqrt(fixed[3]), fixed[2]
     unit = jnp.abs(root_weights * outcome).max()
     scale = root_weights / jnp.where(unit > 0, unit, 1)
+
+    def linearize(theta: Array) -> gauss_newton.Point:
+        if model.block is None:
+            return gauss_newton.linearize_residuals(lambda theta: scale * residuals(theta, *fixed), theta)
+        program, constants = lax.stop_gradient(model.block)
+
+        def of_block(start: Array) -> gauss_newton.Point:
+            # The last block slides back to fit, so the rows that it repeats get no weight.
+            first = jnp.minimum(start, len(y) - _BLOCK_ROWS)
+            *rows, own = jax.tree.map(
+                lambda a: lax.dynamic_slice_in_dim(a, first, _BLOCK_ROWS), (*fixed[1:], scale)
+            )
+            own *= first + jnp.arange(_BLOCK_ROWS) >= start
+            return gauss_newton.linearize_residuals(
+                lambda t: own * residuals(t, constants, *rows, program), theta
+            )
+
+        blocks = lax.map(of_block, jnp.arange(0, len(y), _BLOCK_ROWS))
+        return jax.tree.map(lambda parts: parts.sum(0), blocks)._replace(theta=theta)
+
+    data_size = jnp.sum((scale * outcome) ** 2)
     minimum = found(
-        gauss_newton.minimize(
-            lambda theta: scale * residuals(theta, *fixed),
-            fixed_start,
-            fixed_bounds,
-            jnp.sum((scale * outcome) ** 2),
-            model.max_iterations,
-        )
+        gauss_newton.minimize(linearize, fixed_start, fixed_bounds, data_size, model.max_iterations)
     )
 
     # Selecting keeps the NaN derivatives of a failed fit out of inputs that its batch shares.
@@ -137,7 +158,7 @@ def checked_data(x: Any, y: Any, weights: Any) -> Data:
 
 
 def pose(
-    mean: Any, start: Any, x: Any, y: Any, weights: Any, bounds: Any, max_iterations: Any
+    mean: Any, start: Any, x: Any, y: Any, weights: Any, bounds: Any, max_iterations: Any, row_wise: bool
 ) -> tuple[Data, Model, Any]:
     """The data, the model, and whether an option is invalid."""
     data, (start, join) = checked_data(x, y, weights), split_start(start)
@@ -146,7 +167,13 @@ def pose(
     steps = shaped("max_iterations", max_iterations, ())
     steps, bad_steps = checked("max_iterations", steps, data.dtype, lambda k: k >= 0, "zero or more")
     data, program, constants = trace_on(mean, join, start, data)
-    return data, Model(program, constants, start, limits, steps), bad_start | bad_bounds | bad_steps
+    block, n = None, data.y.shape[-1]
+    if row_wise and any(leaf.shape[:1] != (n,) for leaf in jax.tree.leaves(data.x)):
+        raise ValueError(f"with row_wise, every array in x must have the {n} rows on its first axis")
+    if row_wise and on_cpu() and n >= 8 * _BLOCK_ROWS:
+        rows = jax.tree.map(lambda leaf: leaf[:_BLOCK_ROWS], data.x)
+        block = trace_mean(mean, join, start, rows, (_BLOCK_ROWS,))
+    return data, Model(program, constants, start, limits, steps, block), bad_start | bad_bounds | bad_steps
 
 
 def fits_per_chunk(y: Any, model: Model) -> int:
@@ -170,6 +197,7 @@ def nls(
     weights: ArrayLike | None = None,
     bounds: tuple[Any, Any] | None = None,
     max_iterations: int = MAX_ITERATIONS,
+    row_wise: bool = False,
 ) -> Solution:
     """Minimise `sum w (y - mean(params, x))^2` by damped Gauss-Newton, from `start`.
 
@@ -182,6 +210,8 @@ def nls(
         bounds: `(lower, upper)`, each a number, `None`, or shaped like `start`; a dict may omit keys. Equal
             limits fix a parameter.
         max_iterations: The most steps to try.
+        row_wise: A promise that each row's mean depends on that row of `x` alone. Large data is then taken
+            in blocks that fit the cache, which is faster.
 
     Returns:
         A `Solution` whose `coef` is shaped like `start`. Its `optimality` is the share of the residuals'
@@ -193,7 +223,7 @@ def nls(
     >>> {name: round(float(value), 8) for name, value in fit.coef.items()}
     {'a': 3.0, 'k': -0.5}
     """
-    data, model, invalid = pose(mean, start, x, y, weights, bounds, max_iterations)
+    data, model, invalid = pose(mean, start, x, y, weights, bounds, max_iterations, row_wise)
     solution = fit_batch(
         Estimator(no_design, fit_nonlinear), data, model, chunk=fits_per_chunk(data.y, model)
     )

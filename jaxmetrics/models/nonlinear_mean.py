@@ -40,6 +40,8 @@ class OnVector:
 
     def pad(self, array: np.ndarray, mode: Any = "edge") -> np.ndarray:
         spare = padded_length(len(array), 1) - len(array) if self.row_wise else 0
+        if not spare:
+            return array
         if not array.size:
             return np.zeros((len(array) + spare, *array.shape[1:]))
         return np.pad(array, [(0, spare)] + [(0, 0)] * (array.ndim - 1), mode)

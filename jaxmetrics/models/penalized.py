@@ -90,7 +90,7 @@ def _is_labels(cv: Any) -> bool:
 def _by_criterion(
     problem: Penalization, lam: Any, ratios: np.ndarray, select: str, nobs: float
 ) -> tuple[Any, ...]:
-    """Near interpolation the criteria fall without limit, so fits that use over half the rows do not compete."""
+    """Near interpolation the criteria fall without limit, so `df` may be half the rows at most."""
     found = []
     for ratio in ratios:
         grid = (

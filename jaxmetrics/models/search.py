@@ -60,6 +60,7 @@ class Search:
                 weights=weights,
                 bounds=bounds,
                 max_iterations=self.max_iterations,
+                row_wise=self.function.row_wise,
                 **options,
             )
 

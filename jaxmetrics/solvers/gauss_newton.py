@@ -74,7 +74,7 @@ def _solve_positive(matrix: Array, rhs: Array) -> Array:
     return lax.fori_loop(0, p, eliminate, jnp.hstack([matrix, rhs]))[:, p:]
 
 
-def _linearize(residuals: Residuals, theta: Array) -> Point:
+def linearize_residuals(residuals: Residuals, theta: Array) -> Point:
     directions = jnp.eye(len(theta), dtype=theta.dtype)
     resid, jacobian = jax.vmap(lambda d: jax.jvp(residuals, (theta,), (d,)), out_axes=(None, 0))(directions)
     # Autodiff gives 0 * inf where a mean such as `(x / b) ** c` is flat at x = 0.
@@ -201,11 +201,11 @@ def stepper(
     return Stepper(before, iterate, unfinished)
 
 
-def minimize(residuals: Residuals, start: Array, bounds: Bounds, data_size: Array, limit: Array) -> Minimum:
-    """Minimise the length of the weighted `residuals`, in at most `limit` steps. See `stepper`."""
-    before, iterate, unfinished = stepper(
-        lambda theta: _linearize(residuals, theta), start, bounds, data_size
-    )
+def minimize(
+    linearize: Callable[[Array], Point], start: Array, bounds: Bounds, data_size: Array, limit: Array
+) -> Minimum:
+    """Minimise in at most `limit` steps. See `stepper`."""
+    before, iterate, unfinished = stepper(linearize, start, bounds, data_size)
     end = lax.while_loop(lambda state: unfinished(state) & (state.iterations < limit), iterate, before)
 
     held, diagonal = _at_bound(end.point, bounds), jnp.diagonal(end.point.curvature)

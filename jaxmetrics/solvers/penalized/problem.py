@@ -113,7 +113,8 @@ class Problem(NamedTuple):
     """The size of the largest entry of `c`, which is also the LASSO's largest useful `lam`."""
 
     def penalty(self, lam: Array) -> Penalty:
-        l1, l2, unit = (jnp.tensordot(lam, w, 0) for w in (self.l1_weight, self.l2_weight, self.lam_unit))
+        weights = (self.l1_weight, self.l2_weight, self.lam_unit)
+        l1, l2, unit = (lam[..., None] * jnp.expand_dims(w, range(lam.ndim)) for w in weights)
         unit = jnp.clip(unit, 1e-6 * self.c_scale, self.c_scale) + jnp.finfo(unit.dtype).tiny
         return Penalty(l1, l2, unit, self.c_scale)
 
