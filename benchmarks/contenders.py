@@ -15,11 +15,6 @@ def _coef(solution):
     return solution.coef
 
 
-def _resampling_weights(n, draws):
-    rng = np.random.default_rng(1)
-    return np.stack([np.bincount(rng.integers(n, size=n), minlength=n) for _ in range(int(draws))])
-
-
 def quantreg(X, y, tau):
     from jaxmetrics import core
 
@@ -27,9 +22,10 @@ def quantreg(X, y, tau):
 
 
 def quantreg_bootstrap(X, y, tau, draws):
-    from jaxmetrics import core
+    from jaxmetrics import quantreg
 
-    return lambda: _coef(core.quantreg(X, y, tau, weights=_resampling_weights(len(y), draws))).std(0)
+    formula, frame = _formula_and_frame(X, y)
+    return lambda: quantreg(formula, frame, tau).bootstrap(int(draws)).se.to_numpy()
 
 
 def ols(X, y):
@@ -162,9 +158,17 @@ def statsmodels_script():
 
 
 def ols_bootstrap(X, y, draws):
-    from jaxmetrics import core
+    from jaxmetrics import ols
 
-    return lambda: _coef(core.ols(X, y, weights=_resampling_weights(len(y), draws))).std(0)
+    formula, frame = _formula_and_frame(X, y)
+    return lambda: ols(formula, frame).bootstrap(int(draws)).se.to_numpy()
+
+
+def quantreg_errors(X, y, tau):
+    from jaxmetrics import quantreg
+
+    formula, frame = _formula_and_frame(X, y)
+    return lambda: quantreg(formula, frame, tau).se.to_numpy().ravel()
 
 
 def lasso(X, y, lam):

@@ -72,6 +72,11 @@ ROWS = {
         *("quantreg_bootstrap", "R:xy", 2),
         **{"n": 500, "p": 5, "tau": np.arange(1, 10) / 10, "draws": 1000},
     ),
+    "quantiles-errors": Row(
+        "19 quantiles from a formula with nid errors, n=50,000, p=10",
+        partial(datasets.linear, n=50_000, p=10, tau=np.arange(1, 20) / 20),
+        *("quantreg_errors", "R:nid", checks.within_peers_tolerance),
+    ),
     "peaks": Row(
         "10,000 Gaussian peaks, 100 points",
         *(partial(datasets.peaks, count=10_000, n=100), "nls", "optimistix_lm", checks.peak_loss, 4, 8),

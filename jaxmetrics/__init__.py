@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from jaxmetrics.models.nls import nls
     from jaxmetrics.models.ols import ols
     from jaxmetrics.models.penalized import elastic_net, lasso, ridge
+    from jaxmetrics.models.quantreg import quantreg
     from jaxmetrics.models.table import table
 
 # These load on first use, so that work on arrays does not import pandas.
@@ -25,6 +26,7 @@ _MODULES = {
     "neural_net": "neural_net",
     "nls": "nls",
     "ols": "ols",
+    "quantreg": "quantreg",
     "ridge": "penalized",
     "lasso": "penalized",
     "elastic_net": "penalized",
@@ -50,6 +52,7 @@ __all__ = [
     "neural_net",
     "nls",
     "ols",
+    "quantreg",
     "ridge",
     "table",
 ]

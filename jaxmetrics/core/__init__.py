@@ -13,6 +13,7 @@ from jaxmetrics.core.multistart import nls_multistart
 from jaxmetrics.core.nls import nls
 from jaxmetrics.core.ols import ols
 from jaxmetrics.core.quantreg import quantreg
+from jaxmetrics.core.quantreg_lasso import quantreg_lasso
 from jaxmetrics.core.ridge import ridge
 from jaxmetrics.core.solution import Solution
 from jaxmetrics.core.train import train
@@ -38,6 +39,7 @@ __all__ = [
     "ols",
     "penalty_grid",
     "quantreg",
+    "quantreg_lasso",
     "ridge",
     "train",
 ]

@@ -119,7 +119,7 @@ def penalty_grid(
 def _by_folds(
     data: Data, options: Options, lam: Any, ratios: Any, is_ridge: bool, folds: _folds.Folds
 ) -> tuple[Any, ...]:
-    """The grids, the folds' squared errors `(R, K, L)` and weights, and the paths, the whole sample's last."""
+    """The grids, the folds' squared errors `(R, K, L)` and weights, and the paths, the whole's last."""
     (n, p), count, xp = data.x.shape, folds.training.shape[1], namespace(data.weights)
     arrays, rows = _arrays(data), (data.weights > 0).sum()
     shared: Any

@@ -8,6 +8,7 @@ import pandas as pd
 from jaxmetrics._arguments import checked_count
 from jaxmetrics.models.design import INTERCEPT
 from jaxmetrics.models.predictions import Predictor
+from jaxmetrics.models.resampled import Resampled
 from jaxmetrics.models.sample import on_rows
 from jaxmetrics.models.terms import canonical
 from jaxmetrics.report import estimates, plots
@@ -17,7 +18,7 @@ from jaxmetrics.report.table import Cell, Table
 _CURVE_POINTS = 200
 
 
-class Fit(Predictor):
+class Fit(Predictor, Resampled):
     """An immutable fitted model.
 
     Attributes:
@@ -26,6 +27,10 @@ class Fit(Predictor):
         fitted, resid: Series over the rows used, with the data's row labels.
         nobs, df_resid, loss, sigma, converged, dropped, formula: Facts about the fit.
     """
+
+    @property
+    def _point(self) -> pd.Series:
+        return self.coef
 
     def _method(self) -> str:
         raise NotImplementedError

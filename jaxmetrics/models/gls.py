@@ -1,5 +1,6 @@
 """GLS and feasible GLS from a formula."""
 
+import contextlib
 import copy
 import dataclasses
 import warnings
@@ -10,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from jaxmetrics._arguments import checked_count
-from jaxmetrics.core import ConvergenceWarning, ErrorStructure
+from jaxmetrics.core import AR, ConvergenceWarning, ErrorStructure, RandomEffects
 from jaxmetrics.core._regression import regress
 from jaxmetrics.core.errors.known import prepare
 from jaxmetrics.core.gls import MAX_ITERATIONS, checked_structure, solve_feasible, solve_known, whitened
@@ -20,6 +21,7 @@ from jaxmetrics.models.frames import Frame
 from jaxmetrics.models.linear import LinearFit
 from jaxmetrics.models.mean import LinearMean
 from jaxmetrics.models.problem import linear_problem
+from jaxmetrics.models.resampled import Refit
 from jaxmetrics.models.sample import Rows
 from jaxmetrics.models.vcov import Described, VcovOptions
 from jaxmetrics.report.figures import Figure, readable
@@ -88,6 +90,32 @@ class GLSFit(LinearFit):
         if weights is not None:
             return super()._error_variance(frame, rows, weights)
         return self.sigma**2 * self._binding.variance(self._errors, frame, rows)
+
+    @property
+    def _dependence(self) -> VcovOptions:
+        errors, options = self._binding.errors, self._options
+        if options.cluster is None and isinstance(errors, RandomEffects):
+            return dataclasses.replace(options, cluster=errors.unit)
+        return (
+            dataclasses.replace(options, vcov="HAC")
+            if options.cluster is None and isinstance(errors, AR)
+            else options
+        )
+
+    def _without(self, keep: np.ndarray) -> np.ndarray:
+        """A whitened row mixes several of the user's, so rows are removed by fitting again from the start."""
+        X, y, sample = self._X[keep], self._problem.y[keep], self._problem.sample.subset(keep)
+        with jax.enable_x64(True), contextlib.suppress(ValueError):
+            errors = prepare(copy.copy(self._binding).on(sample), len(y))
+            solution = (
+                solve_feasible(X, y, errors, MAX_ITERATIONS) if self.iterations else solve_known(X, y, errors)
+            )[0]
+            if solution.converged and (solution.dropped == self._dropped).all():
+                return solution.coef
+        return np.full(len(self._coef), np.nan)
+
+    def _deletions(self) -> Refit:
+        return lambda multipliers: np.array([self._without(own > 0) for own in multipliers])
 
     def ols_under_omega(self) -> LinearFit:
         """OLS on the same rows, with its true covariance if this fit's Omega and sigma are right.

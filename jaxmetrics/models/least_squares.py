@@ -7,8 +7,10 @@ import numpy as np
 from jaxmetrics._arguments import checked_count
 from jaxmetrics.inference import diagnostics
 from jaxmetrics.inference.hypotheses import HypothesisTest
+from jaxmetrics.inference.resampling import LinearRefits
 from jaxmetrics.models.frames import Frame
 from jaxmetrics.models.problem import side_design
+from jaxmetrics.models.resampled import Refit
 from jaxmetrics.models.sample import Rows, checked_weights
 from jaxmetrics.models.sandwiched import SandwichFit
 from jaxmetrics.report.figures import Figure, readable
@@ -47,6 +49,15 @@ class LeastSquaresFit(SandwichFit):
         )
         with np.errstate(divide="ignore"):
             return self.sigma**2 / checked_weights(column)[rows]
+
+    def _refits(self) -> Refit:
+        return LinearRefits(self._regression, np.where(self._undetermined, np.nan, self._coef)).reweighted
+
+    def _wild_refits(self) -> Refit:
+        return LinearRefits(self._regression, np.where(self._undetermined, np.nan, self._coef)).wild
+
+    def _influence(self) -> np.ndarray:
+        return np.where(self._undetermined, np.nan, LinearRefits(self._regression, self._coef).influence())
 
     def _refuse_other_data(self, other: "LeastSquaresFit") -> None:
         own, theirs = self._problem, other._problem

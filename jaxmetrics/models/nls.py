@@ -181,7 +181,7 @@ def nls(
         regression,
         options,
         options.apply(regression, sample),
-        X,
+        search,
         found,
         limits,
         steps,

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -12,7 +13,8 @@ from jaxmetrics.inference.hypotheses import HypothesisTest, f_test
 from jaxmetrics.inference.threshold import Threshold, likelihood_ratios
 from jaxmetrics.models.least_squares import LeastSquaresFit
 from jaxmetrics.models.nonlinear_mean import NonlinearMean
-from jaxmetrics.models.search import Found
+from jaxmetrics.models.resampled import Refit, Resampled
+from jaxmetrics.models.search import Found, Search
 from jaxmetrics.models.terms import canonical
 
 
@@ -21,7 +23,7 @@ class NonlinearFit(LeastSquaresFit):
     """A `Fit` whose inference comes from the Jacobian of the mean."""
 
     _mean: NonlinearMean
-    _X: np.ndarray
+    _search: Search
     _found: Found
     _limits: np.ndarray
     _thresholds: Mapping[int, Threshold]
@@ -65,7 +67,7 @@ class NonlinearFit(LeastSquaresFit):
 
     @property
     def _regressors(self) -> np.ndarray:
-        return self._X
+        return self._search.X
 
     def _not_estimable(self, values: np.ndarray, gradients: Any) -> np.ndarray:
         return super()._not_estimable(values, gradients * ~self._held) & self._unidentified.any()
@@ -75,6 +77,28 @@ class NonlinearFit(LeastSquaresFit):
         only_held = gradients.any(1) & ~gradients[:, ~self._held].any(1)
         unknown = self._not_estimable(values, gradients) | only_held
         return super()._inference(values, np.where(unknown[:, None], np.nan, gradients), level)
+
+    def _reweighted(self, multipliers: Any) -> Any:
+        """A threshold stays where it is: resampling does not give its distribution."""
+        stepped = np.isin(np.arange(len(self._coef)), list(self._thresholds))
+        return self._search.reweighted(self._coef, np.where(stepped, self._coef, self._limits), multipliers)
+
+    def _refits(self) -> Refit:
+        def refit(multipliers: np.ndarray) -> np.ndarray:
+            solution = self._reweighted(multipliers)
+            coefs = np.where(solution.converged[:, None], solution.coef, np.nan)
+            coefs[:, list(self._thresholds)] = np.nan
+            return coefs
+
+        return refit
+
+    def _wild_refits(self) -> Refit:
+        return Resampled._wild_refits(self)
+
+    def _influence(self) -> np.ndarray:
+        with jax.enable_x64(True):
+            effects = jax.jit(jax.jacrev(lambda m: self._reweighted(m).coef))(np.ones(len(self._fitted)))
+        return np.where(self._undetermined, np.nan, np.asarray(effects).T)
 
     def _ratios(self, threshold: Threshold) -> np.ndarray:
         fit, ratios = self._regression, likelihood_ratios(threshold.profile.losses, self.nobs)

@@ -11,7 +11,7 @@ from jaxmetrics.inference.hypotheses import t_table
 from jaxmetrics.models.estimates import Estimates
 from jaxmetrics.models.frames import Frame
 from jaxmetrics.models.sample import Rows, gaps, inputs_on_rows, read_inputs, rows_where
-from jaxmetrics.models.slopes import effects
+from jaxmetrics.models.slopes import Effect, effects
 from jaxmetrics.models.terms import term_index
 
 
@@ -38,6 +38,9 @@ class Predictor(Estimates):
             level: Of the confidence intervals.
         """
         found = list(effects(self._mean, self._coef, self._problem.sample, variables, at, change))
+        return self._effects_table(found, level)
+
+    def _effects_table(self, found: Sequence[Effect], level: float) -> pd.DataFrame:
         if not found:
             raise ValueError(f"{self.formula} has no variable with an effect to report")
         values, gradients = np.array([e.value for e in found]), np.array([e.gradient for e in found])

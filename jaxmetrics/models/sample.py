@@ -88,6 +88,13 @@ class Sample:
             )
         return on_rows(column, self.rows)
 
+    def subset(self, keep: np.ndarray) -> "Sample":
+        places = np.flatnonzero(keep)
+        rows, columns = np.arange(len(self.frame))[self.rows][places], inputs_on_rows(self.columns, places)
+        return dataclasses.replace(
+            self, rows=rows, columns=columns, weights=self.weights[keep], counts=self.counts[keep]
+        )
+
     def describe(self) -> str:
         zeros = len(self.frame) - self.missing - len(self)
         counts = {"with missing values": self.missing, "of weight zero": zeros}

@@ -12,8 +12,33 @@ from jaxmetrics.models.vcov import Described, VcovOptions
 from jaxmetrics.report.table import Cell
 
 
+class Collinear:
+    """For a fit whose design may have lost columns."""
+
+    @property
+    def _design(self) -> Regression | None:
+        raise NotImplementedError
+
+    @functools.cached_property
+    def _collinearities(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each dropped column, the combination of columns that is zero in the sample, and its size."""
+        if (design := self._design) is None or not design.dropped.any():
+            return np.zeros((0, 0)), np.zeros(0)
+        X, dropped = design.X, design.dropped
+        return np.eye(len(dropped))[:, dropped] - design.project(X[:, dropped]), np.abs(X[:, dropped]).max(0)
+
+    def _not_estimable(self, values: np.ndarray, gradients: Any) -> np.ndarray:
+        """Whether a quantity would change with the choice of which collinear column to drop."""
+        combinations, sizes = self._collinearities
+        if not sizes.size:
+            return np.zeros(len(gradients), bool)
+        return (
+            np.abs(gradients @ combinations) > 1e-7 * (np.abs(gradients) @ np.abs(combinations) + sizes)
+        ).any(1)
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class SandwichFit(Fit):
+class SandwichFit(Collinear, Fit):
     _regression: Regression
     _options: VcovOptions
     _described: Described
@@ -49,24 +74,13 @@ class SandwichFit(Fit):
             self, _options=options, _described=options.apply(self._regression, self._problem.sample)
         )
 
-    @functools.cached_property
-    def _collinearities(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each dropped column, the combination of columns that is zero in the sample, and its size."""
-        X, dropped = self._regression.X, self._regression.dropped
-        if not dropped.any():
-            return np.zeros((len(dropped), 0)), np.zeros(0)
-        return np.eye(len(dropped))[:, dropped] - self._regression.project(X[:, dropped]), np.abs(
-            X[:, dropped]
-        ).max(0)
+    @property
+    def _design(self) -> Regression | None:
+        return self._regression
 
-    def _not_estimable(self, values: np.ndarray, gradients: Any) -> np.ndarray:
-        """Whether a quantity would change with the choice of which collinear column to drop."""
-        combinations, sizes = self._collinearities
-        if not sizes.size:
-            return np.zeros(len(gradients), bool)
-        return (
-            np.abs(gradients @ combinations) > 1e-7 * (np.abs(gradients) @ np.abs(combinations) + sizes)
-        ).any(1)
+    @property
+    def _dependence(self) -> VcovOptions:
+        return self._options
 
     def _facts(self) -> list[tuple[str, str]]:
         df = f"; t with {int(self._vcov.covariance.df):,} df"

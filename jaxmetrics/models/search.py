@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxmetrics import core
+from jaxmetrics._arguments import namespace
 from jaxmetrics.inference.threshold import Profile, likelihood_ratios
 from jaxmetrics.models.nonlinear_mean import OnVector
 from jaxmetrics.models.sample import Sample
@@ -57,12 +58,18 @@ class Search:
                 start,
                 pad(self.X),
                 pad(self.y),
-                weights=weights,
                 bounds=bounds,
                 max_iterations=self.max_iterations,
                 row_wise=self.function.row_wise,
-                **options,
+                **{"weights": weights} | options,
             )
+
+    def reweighted(self, start: np.ndarray, limits: np.ndarray, multipliers: Any) -> core.Solution:
+        """From `start`, for `(n,)` or `(B, n)` multipliers of the weights, which may be traced."""
+        xp, weights = namespace(multipliers), self.function.pad(self.sample.weights, "constant")
+        spare = [(0, 0)] * (multipliers.ndim - 1) + [(0, len(weights) - len(self.y))]
+        padded = xp.pad(multipliers, spare)
+        return self._solve(core.nls, start, limits, weights=padded * xp.broadcast_to(weights, padded.shape))
 
     def from_starts(self, starts: np.ndarray, limits: np.ndarray) -> Found:
         if len(starts) == 1:

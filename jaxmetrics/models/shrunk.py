@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -11,6 +12,7 @@ from jaxmetrics import core
 from jaxmetrics.inference.selection import degrees_of_freedom, information_criteria
 from jaxmetrics.models.design import INTERCEPT
 from jaxmetrics.models.fit import Fit
+from jaxmetrics.models.resampled import Refit
 from jaxmetrics.models.terms import term_index
 from jaxmetrics.report import plots
 from jaxmetrics.report.figures import Figure, fixed, readable
@@ -144,6 +146,40 @@ class PenalizedFit(Fit):
         y, weights = self._problem.y, self._problem.sample.weights
         total = weights @ (y - self._penalization.intercept * np.average(y, weights=weights)) ** 2
         return float(1 - weights @ (y - self._fitted) ** 2 / total) if np.ptp(y) else np.nan
+
+    def _refits(self) -> Refit:
+        problem = self._penalization
+
+        def refit(multipliers: np.ndarray) -> np.ndarray:
+            solution = problem.solve(self.lam, self.l1_ratio, weights=multipliers * problem.weights)
+            coefs = np.column_stack([solution.intercept, solution.coef])[:, 1 - problem.intercept :]
+            return np.where(solution.converged[:, None], coefs, np.nan)
+
+        return refit
+
+    def _deletions(self) -> Refit:
+        if self._refitted:
+            raise ValueError("a sign flip is for the penalised coefficients; fit with refit=False")
+        return self._refits()
+
+    def _influence(self) -> np.ndarray:
+        """With the selected terms and `lam` held, since the others' derivatives are zero."""
+        problem, active = self._penalization, np.flatnonzero(self._coef[self._slopes])
+        columns = active if len(active) else np.zeros(1, int)
+        factors = None if problem.penalty_factor is None else problem.penalty_factor[columns]
+        small = dataclasses.replace(problem, X=problem.X[:, columns], penalty_factor=factors)
+
+        def coefficients(multipliers: Any) -> Any:
+            solution = small.solve(
+                0.0 if self._refitted else self.lam, self.l1_ratio, weights=multipliers * small.weights
+            )
+            return solution.intercept, solution.coef
+
+        with jax.enable_x64(True):
+            constant, slopes = jax.device_get(jax.jit(jax.jacrev(coefficients))(np.ones(len(problem.y))))
+        effects = np.zeros((len(problem.y), 1 + problem.X.shape[1]))
+        effects[:, 0], effects[:, 1 + columns] = constant, slopes.T
+        return effects[:, 1 - problem.intercept :]
 
     def _method(self) -> str:
         return {0.0: "Ridge", 1.0: "LASSO"}.get(self.l1_ratio, "Elastic net") + ", OLS refit" * self._refitted

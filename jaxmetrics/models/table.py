@@ -1,8 +1,10 @@
 """Several fits side by side."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from jaxmetrics._arguments import checked_count
+from jaxmetrics.models.batch import Batch
 from jaxmetrics.models.design import INTERCEPT
 from jaxmetrics.models.fit import Fit
 from jaxmetrics.models.terms import canonical, spellings, squeeze
@@ -11,7 +13,7 @@ from jaxmetrics.report.table import Table
 
 
 def table(
-    *fits: Fit,
+    *fits: Any,
     names: Sequence[str] | None = None,
     terms: Sequence[str] | None = None,
     labels: Mapping[str, str] | None = None,
@@ -22,7 +24,7 @@ def table(
     """Fits in columns, aligned by term. The result has `to_text`, `to_markdown`, `to_html` and `to_latex`.
 
     Args:
-        fits: The models.
+        fits: The models. Several quantiles take a column each.
         names: A heading for each. By default (1), (2) and so on.
         terms: The coefficients to show, in order. By default all, with the intercept last.
         labels: Text to show for a term or an outcome.
@@ -30,6 +32,7 @@ def table(
         stars: Whether to mark p-values below 0.1, 0.05 and 0.01.
         title: A line above the table.
     """
+    fits = tuple(one for fit in fits for one in (fit if isinstance(fit, Batch) else [fit]))
     if not fits or not all(isinstance(fit, Fit) for fit in fits):
         raise TypeError("table takes one or more fits, as in table(fit1, fit2) or table(*fits)")
     names = [f"({k + 1})" for k in range(len(fits))] if names is None else names

@@ -1,5 +1,6 @@
 """Pictures of a fit. Each draws on the axes given, or on new ones, and returns them."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,14 +11,18 @@ _MOST_LABELS = 10
 _DATA, _MODEL, _CHECK = "#8a939c", "#0b62a4", "#d1500f"
 
 
+def _pyplot() -> Any:
+    try:
+        from matplotlib import pyplot
+    except ModuleNotFoundError as error:
+        error.add_note("Plots need matplotlib: pip install matplotlib")
+        raise
+    return pyplot
+
+
 def _axes(ax: Any, height: float = 4) -> Any:
     if ax is None:
-        try:
-            from matplotlib import pyplot
-        except ModuleNotFoundError as error:
-            error.add_note("Plots need matplotlib: pip install matplotlib")
-            raise
-        ax = pyplot.subplots(figsize=(6.4, height), layout="constrained")[1]
+        ax = _pyplot().subplots(figsize=(6.4, height), layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
@@ -178,3 +183,29 @@ def validation_curve(cv: pd.DataFrame, best: float, one_se: float, ax: Any) -> A
     ax.set_xscale("log")
     ax.invert_xaxis()
     return _finish(ax, "lam", "cross-validated mean squared error")
+
+
+def process(panels: Mapping[str, pd.DataFrame], means: Mapping[str, float], band: str, axes: Any) -> Any:
+    """A panel for each term. Returns the figure."""
+    if axes is None:
+        columns = 2 if len(panels) == 4 else min(len(panels), 3)
+        rows = -(-len(panels) // columns)
+        size = (max(3.3 * columns, 5.5), 2.6 * rows + 0.5)
+        axes = _pyplot().subplots(rows, columns, figsize=size, layout="constrained", squeeze=False)[1].ravel()
+        for spare in axes[len(panels) :]:
+            spare.remove()
+    if len(axes := np.ravel(axes)) < len(panels):
+        raise ValueError(f"axes must have a place for each of {len(panels)} terms; got {len(axes)}")
+    for ax, (term, table) in zip(map(_axes, axes), panels.items(), strict=False):
+        table = table.sort_index()
+        ax.plot(table.index, table.estimate, color=_MODEL, marker="o" * (len(table) < 12), label="quantile")
+        if "conf_low" in table:
+            ax.fill_between(
+                table.index, table.conf_low, table.conf_high, color=_MODEL, alpha=0.2, linewidth=0, label=band
+            )
+        if term in means:
+            ax.axhline(means[term], color=_CHECK, linestyle="--", label="OLS")
+        ax.set(title=_literal(term), xlabel=table.index.name)
+    figure = axes[0].figure
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
+    return figure

@@ -1,0 +1,123 @@
+"""The covariance of quantile coefficients, `tau (1 - tau) inv(D) Q inv(D)`, as R's quantreg estimates it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from jaxmetrics import core
+from jaxmetrics.core._regression import Regression
+from jaxmetrics.inference.grams import invert, weighted_grams
+
+METHODS = {
+    "nid": "nid (Hendricks-Koenker sandwich)",
+    "ker": "ker (Powell's kernel sandwich)",
+    "iid": "iid (one error distribution for all rows)",
+}
+_TIED = 1e-9
+_DRAWS, _NOISE_DRAWS, _FEW_DF = 20_000, 500, 200
+
+
+def bandwidths(taus: np.ndarray, nobs: float, halved: bool = True) -> np.ndarray:
+    """Hall and Sheather's, in units of probability, `halved` until `tau` plus or minus it is a quantile."""
+    z = special.ndtri(taus)
+    widths = (special.ndtri(0.975) ** 2 * 1.5 * np.exp(-(z**2)) / (2 * np.pi) / (2 * z**2 + 1) / nobs) ** (
+        1 / 3
+    )
+    while halved and (wide := widths >= np.minimum(taus, 1 - taus)).any():
+        widths = np.where(wide, widths / 2, widths)
+    return widths
+
+
+def order_statistics(values: np.ndarray, counts: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    """Of the sample in which each value occurs `counts` times. Ranks start at zero."""
+    if counts.max() == 1:
+        return np.partition(values, ranks.astype(int))[ranks.astype(int)]
+    order = np.argsort(values)
+    return values[order][np.searchsorted(counts[order].cumsum(), ranks, side="right")]
+
+
+def without_rounding(resid: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The rows that a fit passes through get a residual of exactly zero, in any unit."""
+    sizes = np.abs(resid)
+    typical = (
+        np.median(sizes[:: max(1, len(sizes) // 1000)]) or np.median(sizes[sizes > 0]) if sizes.any() else 0
+    )
+    return np.where(sizes <= _TIED * typical + 1e-13 * np.maximum(np.abs(y), np.abs(y[0] - y[-1])), 0, resid)
+
+
+def score_signs(resid: np.ndarray, tau: float) -> np.ndarray:
+    return np.where(resid == 0, 0, tau - (resid < 0))
+
+
+def kernel_width(resid: np.ndarray, counts: np.ndarray, tau: float, bandwidth: float) -> float:
+    n = counts.sum()
+    places = np.array([0.25, 0.75]) * (n - 1)
+    low, high = order_statistics(resid, counts, np.concatenate([np.floor(places), np.ceil(places)])).reshape(
+        2, 2
+    )
+    spread = np.diff(low + (high - low) * (places % 1))[0] / 1.34
+    deviation = np.sqrt(counts @ (resid - counts @ resid / n) ** 2 / max(n - 1, 1))
+    return float(np.diff(special.ndtri([tau - bandwidth, tau + bandwidth]))[0] * min(deviation, spread))
+
+
+def sparsity(resid: np.ndarray, counts: np.ndarray, rank: int, bandwidth: float) -> float:
+    """The slope of the residuals' quantile function, from those nearest zero. Zero if they are too few."""
+    n, exact = counts.sum(), counts[resid == 0].sum()
+    length = int(max(rank + 1, np.ceil(n * bandwidth))) + 1
+    if exact + length > n:
+        return 0.0
+    order = np.argsort(np.abs(resid), kind="stable")
+    ranks = exact + np.arange(length)
+    nearest = np.sort(resid[order][np.searchsorted(counts[order].cumsum(), ranks, side="right")])
+    return float(
+        core.quantreg(np.column_stack([np.ones(length), (ranks + 1) / (n - rank)]), nearest, 0.5).coef[1]
+    )
+
+
+class Breads(NamedTuple):
+    """For each quantile, `basis @ inv(D)` and the coefficients for which `D` says nothing."""
+
+    bases: np.ndarray
+    undetermined: np.ndarray
+
+
+def breads(design: Regression, densities: Callable[[slice], np.ndarray], taus: np.ndarray) -> Breads:
+    """`design` has the weights `counts * w^2`. `densities(rows)` are those of `w u`, a row per quantile."""
+    Q = design.X @ design.basis
+    inverses = invert(
+        weighted_grams(Q, lambda rows: densities(rows) * design.weights[rows], len(taus)), design.basis
+    )
+    beyond_the_data = design.nobs * np.minimum(taus, 1 - taus) < 1
+    return Breads(
+        design.basis @ inverses.matrices, inverses.undetermined | beyond_the_data[:, None] | design.dropped
+    )
+
+
+def difference_quotients(rises: np.ndarray, widths: np.ndarray, floors: np.ndarray) -> np.ndarray:
+    """Densities from each row's rise between the quantiles on either side. Where they cross there is none."""
+    return 2 * widths[:, None] / np.where(rises > _TIED * floors[:, None], rises, np.inf)
+
+
+def normal_kernel(resid: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    widths = np.where(widths > 0, widths, np.inf)[:, None]
+    return np.exp(-((resid / widths) ** 2) / 2) / (widths * np.sqrt(2 * np.pi))
+
+
+def largest_statistics(covariance: np.ndarray, df: int, seed: int) -> np.ndarray:
+    """Draws of the largest absolute t statistic among estimates with this covariance.
+
+    With few degrees of freedom each estimate's standard error has its own noise, which is drawn too.
+    """
+    sizes, rng = np.sqrt(np.diagonal(covariance)), np.random.default_rng(seed)
+    values, vectors = np.linalg.eigh(covariance / np.outer(sizes, sizes))
+    root = (vectors * np.sqrt(np.maximum(values, 0))).T
+
+    def normals(*shape: int) -> np.ndarray:
+        return rng.standard_normal((*shape, len(sizes))) @ root
+
+    if df > _FEW_DF:
+        return np.abs(normals(_DRAWS)).max(1) / np.sqrt(rng.chisquare(df, _DRAWS) / df)
+    noise = np.sqrt(np.mean(normals(_NOISE_DRAWS, df) ** 2, 1))
+    return np.abs(normals(_DRAWS // _NOISE_DRAWS, _NOISE_DRAWS) / noise).max(-1).ravel()
