@@ -179,3 +179,9 @@ def test_a_nonlinear_quantile_function_is_no_worse_than_nlrq_and_nests_the_line(
         "foodexp ~ a + exp(b) * income", ENGEL, 0.5, start={"a": 0, "b": 0}, bounds={"b": (None, np.log(0.5))}
     )
     close(capped.coef, [np.median(ENGEL.foodexp - ENGEL.income / 2), np.log(0.5)])
+
+
+@pytest.mark.parametrize("options", [{"vcov": "nid"}, {"vcov": "ker"}, {"vcov": "iid"}, {"cluster": "w"}])
+def test_a_huge_outlier_moves_no_standard_error(options):
+    frames = (ENGEL.assign(foodexp=ENGEL.foodexp.where(ENGEL.index < 234, size)) for size in (1e5, 1e15))
+    close(*(jm.quantreg(FOOD, frame, TAUS, **options).se for frame in frames), 1e-6)

@@ -1,5 +1,6 @@
 """Summaries, tables and plots."""
 
+import pickle
 import re
 from xml.etree import ElementTree
 
@@ -110,3 +111,26 @@ def test_the_smoother_keeps_a_line_and_follows_a_curve(rng):
     close(values, 2 - 3 * at, atol=1e-10)
     at, values = smooth(np.log(x), np.log(x) ** 2 / 20 + rng.normal(size=3000) / 20, np.ones(3000), span=0.2)
     close(values[20:], at[20:] ** 2 / 20, 0, 0.04)
+
+
+EVERY_MODEL = {
+    "ols": lambda data: jm.ols("lwage ~ educ + kids", data),
+    "fgls": lambda data: jm.fgls("lwage ~ educ + kids", data, jm.Heteroskedastic("~ educ")),
+    "nls": lambda data: jm.nls("lwage ~ a * exp(b * educ)", data, {"a": 1, "b": 0}),
+    "lasso": lambda data: jm.lasso("lwage ~ . - wage - kids - w", data, cv=7),
+    "double selection": lambda data: jm.double_selection("lwage ~ educ + kids + exper", data, "educ"),
+    "quantreg": lambda data: jm.quantreg("lwage ~ educ + kids", data),
+}
+
+
+@pytest.mark.parametrize("model", EVERY_MODEL.values(), ids=EVERY_MODEL)
+def test_every_model_has_the_shared_outputs(wage1, model, ax):
+    fit = pickle.loads(pickle.dumps(model(wage1)))
+    assert "526" in repr(fit)
+    assert ["Observations", "526"] in html_rows(jm.table(fit))
+    assert "526" in " ".join(maketables.ETable([fit]).df.iloc[:, 0])
+    close(fit.tidy().estimate, fit.coef)
+    close(fit.predict(wage1), wage1.lwage - fit.resid)
+    assert fit.slopes("educ").estimate.item() > 0
+    for kind in ("residuals", "fit", "coefficients"):
+        assert fit.plot(kind, ax=ax) is ax

@@ -179,7 +179,7 @@ def train(
         holdout: The share of rows to hold out, or a mask. With 0 the objective itself is monitored.
         patience: Stop after this many steps or epochs that do not lower the monitored error by 0.1%.
         max_iterations: The most steps or epochs.
-        batch_size: The rows in a minibatch.
+        batch_size: The rows in a minibatch. An epoch has at least 100 of them.
         seed: For the held-out rows and the minibatches.
         progress: Whether a long fit shows a bar.
 

@@ -40,11 +40,10 @@ def order_statistics(values: np.ndarray, counts: np.ndarray, ranks: np.ndarray) 
 
 def without_rounding(resid: np.ndarray, y: np.ndarray) -> np.ndarray:
     """The rows that a fit passes through get a residual of exactly zero, in any unit."""
-    sizes = np.abs(resid)
-    typical = (
-        np.median(sizes[:: max(1, len(sizes) // 1000)]) or np.median(sizes[sizes > 0]) if sizes.any() else 0
-    )
-    return np.where(sizes <= _TIED * typical + 1e-13 * np.maximum(np.abs(y), np.abs(y[0] - y[-1])), 0, resid)
+    some = slice(None, None, max(1, len(y) // 1000))
+    levels = np.abs(y[some][y[some] != 0])
+    floor = _TIED * np.median(np.abs(resid[some])) + 1e-13 * (np.median(levels) if len(levels) else 0)
+    return np.where(np.abs(resid) <= floor + 1e-13 * np.abs(y), 0, resid)
 
 
 def score_signs(resid: np.ndarray, tau: float) -> np.ndarray:

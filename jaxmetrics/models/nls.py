@@ -70,6 +70,12 @@ def checked_limits(parameters: Parameters, bounds: Any, fixed: Mapping[str, Any]
     return limits
 
 
+def _listed(starts: Any) -> list[Any]:
+    if isinstance(starts, Mapping | pd.DataFrame):
+        return pd.DataFrame(starts).to_dict("records")
+    return [] if starts is None or np.isscalar(starts) else list(starts)
+
+
 def _with_thresholds(
     search: Search, start: np.ndarray, limits: np.ndarray, columns: Mapping[int, int], trim: float, seed: int
 ) -> tuple[Found, dict[int, Threshold]]:
@@ -129,13 +135,9 @@ def nls(
     {'k': 0.693147, 'a': 8.0}
     """
     frame, fixed = Frame(data), fixed or {}
-    listed = (
-        starts.to_dict("records")
-        if isinstance(starts, pd.DataFrame)
-        else starts
-        if isinstance(starts, list | tuple)
-        else []
-    )
+    if isinstance(model, str) and starts is None and isinstance(start, list | pd.DataFrame):
+        start, starts = None, start
+    listed = _listed(starts)
     if start is None and listed:
         start, *listed = listed
     equation, parameters, curve = read_model(model, frame, start, fixed, outcome, thresholds)

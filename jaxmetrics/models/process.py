@@ -22,7 +22,7 @@ from jaxmetrics.models.vcov import VcovOptions
 from jaxmetrics.report import estimates, plots
 from jaxmetrics.report.table import Table
 
-_MOST_COLUMNS = 7
+_MOST_COLUMNS, _SAMPLED_COLUMNS = 7, 5
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -142,7 +142,7 @@ class QuantileProcess(Batch, Resampled):
         if (unknown := np.isnan(np.diagonal(covariance))).any():
             fit, term = divmod(int(unknown.argmax()), len(positions))
             raise ValueError(
-                f"{self._names[positions[term]]} has no standard error at tau {self._index[fit]:g}: {NO_DENSITY}"
+                f"{self._names[positions[term]]} has no error at tau {self._index[fit]:g}: {NO_DENSITY}"
             )
         return self._all.solved.coef[:, positions].ravel(), covariance
 
@@ -232,8 +232,9 @@ class QuantileProcess(Batch, Resampled):
         return np.stack([self._errors.influence(k) for k in range(len(self))], 1)
 
     def summary(self) -> Table:
-        """Up to seven fits side by side, evenly spread over the batch."""
-        shown = np.unique(np.linspace(0, len(self) - 1, _MOST_COLUMNS).round().astype(int))
+        """The fits side by side: of more than seven, five that are evenly spread."""
+        count = len(self) if len(self) <= _MOST_COLUMNS else _SAMPLED_COLUMNS
+        shown = np.linspace(0, len(self) - 1, count).round().astype(int)
         fits, facts = [self._fit(k) for k in shown], [("Observations", self._problem.sample.describe())]
         if self._all.errors:
             widths = self._errors.bandwidths

@@ -199,7 +199,7 @@ class PenalizedFit(Fit):
         return [*facts, ("R-squared", f"{fixed(self.r2, 3) or 'undefined'} (in sample)")]
 
     def _notes(self) -> list[str]:
-        at_end = len(self._grid) > 1 and self.lam == self._grid.min() > 0
+        at_end = len(self._grid) > 1 and self.lam == float(self._grid.min()) > 0
         notes = ["The smallest lam tried was chosen, so a smaller one may be better."] * at_end
         return [
             *super()._notes(),

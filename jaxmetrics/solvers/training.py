@@ -15,6 +15,7 @@ from jaxmetrics.solvers.stages import choose
 
 _NOTICEABLE = 1e-3
 _BLOCK_ROWS = 512
+_LEAST_UPDATES = 100
 _CURVATURE_ROWS_PER_PARAMETER = 4
 
 Predict = Callable[[Array, Any], Array]
@@ -89,19 +90,24 @@ def by_minibatches(
 
     solver = optax.with_extra_args_support(optimizer or optax.adam(1e-2))
 
+    # A small sample is passed over several times, since patience in very short epochs would soon run out.
+    n = len(rows.y)
+    passes = -(-_LEAST_UPDATES // -(-n // batch_size))
+
     def flat(tree: Any) -> Array:
         return ravel_pytree(tree)[0]
 
     def epoch(state: tuple[Any, Any, Array, Array], idle: Array) -> tuple[Any, Array, Array, Array]:
         params, memory, key, pace = state
         key, shuffle = jax.random.split(key)
-        batches = _in_blocks(rows, jax.random.permutation(shuffle, len(rows.y)), batch_size)
+        orders = jax.vmap(lambda key: jax.random.permutation(key, n))(jax.random.split(shuffle, passes))
+        batches = _in_blocks(rows, orders.ravel(), min(batch_size, n))
         pace = jnp.where((optimizer is None) & (idle % 2 == 0) & (idle > 0), pace / 2, pace)
 
         def update(carry: tuple[Any, Any], batch: Rows) -> tuple[tuple[Any, Any], None]:
             def loss(params: Any) -> Array:
                 theta = flat(params)
-                return len(batches.y) * mean_square(predict, theta, batch) + decay @ theta**2
+                return len(batches.y) / passes * mean_square(predict, theta, batch) + decay @ theta**2
 
             params, memory = carry
             value, gradient = jax.value_and_grad(loss)(params)
