@@ -62,6 +62,10 @@ def test_units_and_held_out_outcomes_do_not_move_the_weights(waves):
     close(other.fitted * 1e6, fit.fitted, 0, 1e-6)
 
 
+def test_a_column_that_never_varies_has_no_effect(waves):
+    assert jm.neural_net("y ~ x + z + g", waves.assign(z=3)).slopes("z").estimate.item() == 0
+
+
 def test_strong_weight_decay_leaves_the_linear_part(waves):
     fit = jm.neural_net("y ~ x + z + g", waves, weight_decay=10, holdout=0)
     close(fit.fitted, jm.ols("y ~ x + z + g", waves).fitted, 0, 0.02)

@@ -18,7 +18,7 @@ from jaxmetrics.models.design import INTERCEPT
 from jaxmetrics.models.least_squares import LeastSquaresFit
 from jaxmetrics.models.omitted import BiasBounds, Decomposition, bound_bias, decompose
 from jaxmetrics.models.terms import canonical, positions_of, term_index
-from jaxmetrics.report.figures import Figure, fixed
+from jaxmetrics.report.figures import Figure, fixed, share
 from jaxmetrics.report.table import Cell
 
 
@@ -79,7 +79,7 @@ class LinearFit(LeastSquaresFit):
         return "centred" if self._constant.size else "uncentred, as there is no constant"
 
     def _facts(self) -> list[tuple[str, str]]:
-        r2, adjusted = (fixed(value, 3) or "undefined" for value in (self.r2, self.adj_r2))
+        r2, adjusted = (share(value) or "undefined" for value in (self.r2, self.adj_r2))
         facts = [("R-squared", f"{r2}, adjusted {adjusted} ({self._r2_label()})")]
         if not np.isnan((test := self.f_test).statistic):
             facts.append((test.symbol, f"{fixed(test.statistic, 3)}, p = {test.pvalue:.2g}"))
@@ -91,8 +91,8 @@ class LinearFit(LeastSquaresFit):
     def _statistics(self) -> dict[str, Cell]:
         label, test = "R-squared" if self._constant.size else "R-squared (uncentred)", self.f_test
         return super()._statistics() | {
-            label: Figure(fixed(self.r2, 3)),
-            f"Adjusted {label}": Figure(fixed(self.adj_r2, 3)),
+            label: Figure(share(self.r2)),
+            f"Adjusted {label}": Figure(share(self.adj_r2)),
             "F": Figure(fixed(test.statistic, 3)),
         }
 

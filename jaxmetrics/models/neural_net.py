@@ -20,7 +20,7 @@ from jaxmetrics.models.nonlinear_mean import NonlinearMean, OnVector
 from jaxmetrics.models.parameters import Parameters
 from jaxmetrics.models.problem import linear_problem
 from jaxmetrics.models.vcov import VcovOptions
-from jaxmetrics.report.figures import Figure, fixed, readable
+from jaxmetrics.report.figures import Figure, readable, share
 from jaxmetrics.report.table import Cell
 
 _ACTIVATIONS = ("tanh", "sigmoid", "relu", "softplus", "gelu", "silu")
@@ -127,7 +127,7 @@ class NetworkFit(Fit):
     def _facts(self) -> list[tuple[str, str]]:
         facts = [*super()._facts(), *self._description, ("Training MSE", readable(self.loss))]
         if self._held_out.any():
-            rows = f"{self._held_out.sum():,} rows, R-squared {fixed(self.holdout_r2, 3) or 'undefined'}"
+            rows = f"{self._held_out.sum():,} rows, R-squared {share(self.holdout_r2) or 'undefined'}"
             facts.append(("Held-out MSE", f"{readable(self.holdout_mse)} ({rows})"))
         return facts
 
@@ -214,6 +214,7 @@ def neural_net(
     table, shares = np.column_stack([X[:, first:], problem.y])[~held_out], sample.weights[~held_out]
     centers = np.average(table, 0, shares)
     sizes = np.where(np.ptp(table, 0) > 0, np.sqrt(np.average((table - centers) ** 2, 0, shares)), 1)
+    sizes[:-1][np.ptp(table[:, :-1], 0) == 0] = np.inf  # or the untrained weights of a constant would count
     seed_range = range(seed, seed + checked_count("seeds", seeds, 1))
     function, starts, label = _starts(hidden, activation, mean, start, len(centers) - 1, seed_range)
     scaled, parameters = _Scaled(function, first, centers, sizes), Parameters(starts[0])

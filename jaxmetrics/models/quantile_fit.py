@@ -15,7 +15,7 @@ from jaxmetrics.models.quantile_model import LinearQuantiles, PenalizedQuantiles
 from jaxmetrics.models.resampled import Refit
 from jaxmetrics.models.sandwiched import Collinear
 from jaxmetrics.models.vcov import Described, VcovOptions
-from jaxmetrics.report.figures import Figure, fixed, readable
+from jaxmetrics.report.figures import Figure, readable, share
 from jaxmetrics.report.table import Cell
 
 NO_DENSITY = (
@@ -170,7 +170,7 @@ class QuantileFit(Collinear, Fit):
             if self._all.errors
             else []
         )
-        fit = [("Loss", readable(self.loss)), ("Pseudo R-squared", fixed(self.pseudo_r2, 3) or "undefined")]
+        fit = [("Loss", readable(self.loss)), ("Pseudo R-squared", share(self.pseudo_r2) or "undefined")]
         return super()._facts() + errors + fit
 
     def _notes(self) -> list[str]:
@@ -180,4 +180,4 @@ class QuantileFit(Collinear, Fit):
 
     def _statistics(self) -> dict[str, Cell]:
         errors: dict[str, Cell] = {"Covariance": self._vcov.label} if self._all.errors else {}
-        return super()._statistics() | errors | {"Pseudo R-squared": Figure(fixed(self.pseudo_r2, 3))}
+        return super()._statistics() | errors | {"Pseudo R-squared": Figure(share(self.pseudo_r2))}

@@ -15,7 +15,7 @@ from jaxmetrics.models.fit import Fit
 from jaxmetrics.models.resampled import Refit
 from jaxmetrics.models.terms import term_index
 from jaxmetrics.report import plots
-from jaxmetrics.report.figures import Figure, fixed, readable
+from jaxmetrics.report.figures import Figure, readable, share
 from jaxmetrics.report.table import Cell
 
 _ALWAYS_LISTED = 20
@@ -196,7 +196,7 @@ class PenalizedFit(Fit):
                     f"{readable(mse)} (se {readable(se)}{', before the refit' * self._refitted})",
                 )
             )
-        return [*facts, ("R-squared", f"{fixed(self.r2, 3) or 'undefined'} (in sample)")]
+        return [*facts, ("R-squared", f"{share(self.r2) or 'undefined'} (in sample)")]
 
     def _notes(self) -> list[str]:
         at_end = len(self._grid) > 1 and self.lam == float(self._grid.min()) > 0
@@ -209,7 +209,7 @@ class PenalizedFit(Fit):
 
     def _statistics(self) -> dict[str, Cell]:
         return super()._statistics() | {
-            "R-squared": Figure(fixed(self.r2, 3)),
+            "R-squared": Figure(share(self.r2)),
             "lam": Figure(readable(self.lam)),
         }
 

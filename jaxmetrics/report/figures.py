@@ -39,5 +39,10 @@ def readable(value: float) -> str:
     return fixed(value, decimals_for([value], 3, 3))
 
 
+def share(value: float) -> str:
+    """Such as an R-squared."""
+    return fixed(round(value, 3), 3)
+
+
 def probability(value: float) -> str:
     return "<0.001" if value < 0.001 else fixed(value, 3)
