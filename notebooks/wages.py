@@ -21,9 +21,7 @@ def main():
         fit = jm.quantreg(FORMULA, cps, taus)
         seconds.append(time.perf_counter() - began)
     print(fit.summary())
-    print(
-        f"\n{len(fit)} quantiles with standard errors: {seconds[1]:.2f} s ({seconds[0]:.1f} s on the first call)"
-    )
+    print(f"\n{len(fit)} quantiles with errors: {seconds[1]:.2f} s ({seconds[0]:.1f} s on the first call)")
     print(f"\n{fit.test_constant('education')}")
     print(f"\nThe 90th percentile less the 10th:\n{fit.difference(0.9, 0.1).iloc[1:, :4].round(4)}")
     fit.plot(["education", "ethnicity", "parttime"]).savefig(PICTURE, dpi=100)
