@@ -20,7 +20,7 @@ def degrees_of_freedom(
     """The trace of each fit's hat matrix on its support, where `Z'Z` is the Gram matrix of the objective."""
     if not l2_weight.any():
         return supports.sum(1).astype(float)
-    Z, free = np.linalg.qr(Z, mode="r") if len(Z) > Z.shape[1] else Z, l2_weight == 0
+    Z, free = np.asarray(np.linalg.qr(Z, mode="r")) if len(Z) > Z.shape[1] else Z, l2_weight == 0
     solution, _, rank, _ = np.linalg.lstsq(Z[:, free], Z)
     scaled = (Z - Z[:, free] @ solution) / np.sqrt(np.where(free, np.inf, l2_weight))
     spectra: dict[bytes, np.ndarray] = {}

@@ -59,7 +59,13 @@ class NonlinearFit(LeastSquaresFit):
 
     @property
     def _unidentified(self) -> np.ndarray:
-        return (self._found.solution.dropped | self._regression.dropped) & ~self._held
+        """The solver works on `J'J`, where rounding can also mark bystanders. The factor of `J` is sharper."""
+        marked, combinations = self._found.solution.dropped, self._collinearities[0]
+        if (self._regression.dropped & ~self._held).any():
+            sizes = np.abs(self._regression.X).max(0)
+            parts = np.abs(combinations) * sizes[:, None]
+            marked = (parts > 1e-6 * parts.max(0)).any(1) | self._regression.dropped
+        return marked & ~self._held
 
     @property
     def _undetermined(self) -> np.ndarray:

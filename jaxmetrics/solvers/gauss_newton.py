@@ -209,8 +209,9 @@ def minimize(
     end = lax.while_loop(lambda state: unfinished(state) & (state.iterations < limit), iterate, before)
 
     held, diagonal = _at_bound(end.point, bounds), jnp.diagonal(end.point.curvature)
+    floor = 16 * jnp.finfo(start.dtype).eps * diagonal
     inflation = diagonal * jnp.diagonal(
-        _solve_positive(_damped(end.point, held, 0), jnp.diag(jnp.ones_like(start)))
+        _solve_positive(_damped(end.point, held, floor), jnp.diag(jnp.ones_like(start)))
     )
     # Rounding can leave a singular matrix indefinite, and the inflation negative.
     singular = ~held & ((diagonal == 0) | ~(jnp.abs(inflation) <= jnp.finfo(start.dtype).eps ** -0.8))
