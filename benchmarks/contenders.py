@@ -25,7 +25,7 @@ def quantreg_bootstrap(X, y, tau, draws):
     from jaxmetrics import quantreg
 
     formula, frame = _formula_and_frame(X, y)
-    return lambda: quantreg(formula, frame, tau).bootstrap(int(draws)).se.to_numpy()
+    return lambda: quantreg(formula, frame, tau).bootstrap(int(draws), progress=False).se.to_numpy()
 
 
 def ols(X, y):
@@ -161,7 +161,7 @@ def ols_bootstrap(X, y, draws):
     from jaxmetrics import ols
 
     formula, frame = _formula_and_frame(X, y)
-    return lambda: ols(formula, frame).bootstrap(int(draws)).se.to_numpy()
+    return lambda: ols(formula, frame).bootstrap(int(draws), progress=False).se.to_numpy()
 
 
 def quantreg_errors(X, y, tau):

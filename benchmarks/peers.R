@@ -18,7 +18,7 @@ delayedAssign("grouped", cbind(frame, group = as.integer(group)))
 delayedAssign("series", cbind(frame, t = seq_along(y)))
 peers <- list(
   nid = list("quantreg", function() {
-    sapply(summary(rq(model, tau, frame, method = "pfn"), se = "nid"), function(s) s$coefficients[, 2])
+    sapply(summary(rq(model, tau, frame, method = "fn"), se = "nid"), function(s) s$coefficients[, 2])
   }),
   prais = list("prais", function() {
     capture.output(fit <- prais_winsten(model, series, "t"))

@@ -79,3 +79,10 @@ def test_half_a_million_float32_rows(rng, transform):
     assert fit.converged
     assert fit.coef.dtype == np.float32
     np.testing.assert_allclose(fit.coef, np.linalg.lstsq(X.astype(float), y.astype(float))[0], rtol=1e-5)
+
+
+def test_a_batch_with_a_thousand_columns(rng):
+    (X, y), weights = regression(rng, 1500, 1000), rng.random((3, 1500)) + 0.1
+    root = np.sqrt(weights[2])
+    expected = np.linalg.lstsq(X * root[:, None], y * root)[0]
+    np.testing.assert_allclose(core.ols(X, y, weights=weights).coef[2], expected, atol=1e-9)

@@ -55,5 +55,10 @@ def gram(X: Array, row_scale: Array, center: Array | None = None) -> tuple[Array
 
     zeros = [jnp.zeros(shape, X.dtype) for shape in [*((b - a, p - a) for a, b in spans), (p,)]]
     *panels, column_sums = fold_rows(add, zeros, X, row_scale, center)
-    upper = jnp.vstack([jnp.pad(panel, ((0, 0), (p - panel.shape[1], 0))) for panel in panels])
-    return (upper if count == 1 else jnp.where(jnp.tri(p, dtype=bool), upper.T, upper)), column_sums
+    if count == 1:
+        return panels[0], column_sums
+    # Padding and stacking the panels instead can take jax 0.10 minutes to compile.
+    product = jnp.zeros((p, p), X.dtype)
+    for (a, b), panel in zip(spans, panels, strict=True):
+        product = product.at[a:b, a:].set(panel).at[b:, a:b].set(panel[:, b - a :].T)
+    return product, column_sums
