@@ -4,13 +4,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from jaxmetrics import core, losses
-from jaxmetrics.core import AR, ErrorStructure, Heteroskedastic, Omega, RandomEffects
+from jaxmetrics.core import AR, ErrorStructure, Heteroskedastic, Omega, RandomEffects, use_mesh
 
 if TYPE_CHECKING:
     from jaxmetrics import inference
     from jaxmetrics.models.double_selection import double_selection
     from jaxmetrics.models.fit import Fit
     from jaxmetrics.models.gls import fgls, gls
+    from jaxmetrics.models.grouped import Grouped
     from jaxmetrics.models.neural_net import neural_net
     from jaxmetrics.models.nls import nls
     from jaxmetrics.models.ols import ols
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 # These load on first use, so that work on arrays does not import pandas.
 _MODULES = {
     "Fit": "fit",
+    "Grouped": "grouped",
     "fgls": "gls",
     "gls": "gls",
     "neural_net": "neural_net",
@@ -38,6 +40,7 @@ __all__ = [
     "AR",
     "ErrorStructure",
     "Fit",
+    "Grouped",
     "Heteroskedastic",
     "Omega",
     "RandomEffects",
@@ -55,6 +58,7 @@ __all__ = [
     "quantreg",
     "ridge",
     "table",
+    "use_mesh",
 ]
 
 

@@ -6,8 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import multihost_utils
 
-from jaxmetrics._execution import in_transformation
+from jaxmetrics._execution import in_transformation, is_spread
 
 
 def namespace(*arrays: Any) -> Any:
@@ -21,6 +22,8 @@ def real_array(name: str, value: Any) -> Any:
         isinstance(item, jax.core.Tracer) for item in jax.tree.leaves(value)
     ):
         value = jnp.asarray(value)
+    if is_spread(value) and not in_transformation():
+        value = multihost_utils.process_allgather(value, tiled=True)
     if isinstance(value, np.ma.MaskedArray):
         value = np.ma.filled(value.astype(float), np.nan)
     try:

@@ -1,5 +1,7 @@
 """Where code runs: inside a caller's transformation or on its own, and on which kind of device."""
 
+from typing import Any
+
 import jax
 from jax.extend.core import get_opaque_trace_state
 
@@ -14,3 +16,9 @@ def in_transformation() -> bool:
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
+
+
+def is_spread(array: Any) -> bool:
+    """Whether this is a concrete array on more than one device."""
+    concrete = isinstance(array, jax.Array) and not isinstance(array, jax.core.Tracer)
+    return concrete and array.sharding.num_devices > 1

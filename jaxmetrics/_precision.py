@@ -31,7 +31,9 @@ def _like_data(result: R, data: Any) -> R:
     sizes = [dtype.itemsize for dtype in dtypes if jnp.issubdtype(dtype, jnp.floating)]
     dtype = np.float32 if sizes and max(sizes) <= 4 else np.float64
     # A float64 JAX array would fall to float32 at its first use while x64 is off.
-    on_device = any(isinstance(leaf, jax.Array) for leaf in leaves) and jnp.result_type(dtype) == dtype
+    on_device = (
+        any(isinstance(leaf, jax.Array) for leaf in leaves) and jax.dtypes.canonicalize_dtype(dtype) == dtype
+    )
 
     def convert(leaf: Any) -> Any:
         floating = jnp.issubdtype(leaf.dtype, jnp.floating)

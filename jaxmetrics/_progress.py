@@ -5,7 +5,15 @@ from typing import Any
 _DELAY_SECONDS = 3
 
 
-def progress_bar(total: int, unit: str, shown: bool) -> Any:
+def progress_bar(total: Any, unit: str, shown: bool, purpose: str | None = None) -> Any:
     from tqdm import tqdm
 
-    return tqdm(total=total, unit=unit, delay=_DELAY_SECONDS, leave=False, disable=not shown)
+    return tqdm(
+        desc=purpose,
+        total=total,
+        unit=unit,
+        unit_scale=unit == "row",
+        delay=_DELAY_SECONDS,
+        leave=False,
+        disable=not shown,
+    )

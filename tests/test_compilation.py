@@ -75,6 +75,7 @@ def test_imports_point_to_earlier_layers_and_never_to_jax_internals():
         "_precision",
         "_arguments",
         "_progress",
+        "_memory",
         "losses",
         "solvers",
         "core",

@@ -17,6 +17,7 @@ from jaxmetrics.core.quantreg_lasso import quantreg_lasso
 from jaxmetrics.core.ridge import ridge
 from jaxmetrics.core.solution import Solution
 from jaxmetrics.core.train import train
+from jaxmetrics.solvers.devices import use_mesh
 from jaxmetrics.solvers.status import Status
 
 __all__ = [
@@ -42,4 +43,5 @@ __all__ = [
     "quantreg_lasso",
     "ridge",
     "train",
+    "use_mesh",
 ]

@@ -1,8 +1,11 @@
 """Run an estimator over its batch, and report the fits that failed."""
 
+import contextlib
 import dataclasses
+import inspect
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -17,6 +20,28 @@ from jaxmetrics.solvers.status import Status
 
 class ConvergenceWarning(RuntimeWarning):
     """Some fits of a call did not converge."""
+
+
+_QUIET = ContextVar("quiet", default=False)
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """For a caller that reports failed fits itself. `warnings.catch_warnings` would affect other threads."""
+    token = _QUIET.set(True)
+    try:
+        yield
+    finally:
+        _QUIET.reset(token)
+
+
+def warn_of_failure(message: str) -> None:
+    """At the line that called into this package."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("jaxmetrics."):
+        frame, level = frame.f_back, level + 1
+    if not _QUIET.get():
+        warnings.warn(message, ConvergenceWarning, stacklevel=level)
 
 
 class Estimator(NamedTuple):
@@ -72,6 +97,5 @@ def conclude(solution: S, data: Data, invalid_options: Any = False) -> S:
         kinds = ", ".join(
             f"{count} {Status(code).name}" for code, count in zip(failures, counts, strict=True)
         )
-        message = f"{counts.sum()} of {codes.size} fits did not converge ({kinds}); see `status`"
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        warn_of_failure(f"{counts.sum()} of {codes.size} fits did not converge ({kinds}); see `status`")
     return solution

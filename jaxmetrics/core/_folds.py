@@ -39,6 +39,13 @@ class Folds(NamedTuple):
     training: np.ndarray
 
 
+def shuffled_folds(n: int, count: int, seed: int) -> np.ndarray:
+    """In the smallest integers that serve, since the rows may be too many for memory."""
+    folds = np.tile(np.arange(count, dtype=np.min_scalar_type(count)), -(-n // count))[:n]
+    np.random.default_rng(seed).shuffle(folds)
+    return folds
+
+
 def make_folds(folds: Any, used: np.ndarray, seed: int, ordered: bool) -> Folds:
     """Rows of weight zero are left out of the shuffle, so that they count as deleted."""
     n, parts = int(used.sum()), np.zeros(len(used), int)
@@ -46,9 +53,7 @@ def make_folds(folds: Any, used: np.ndarray, seed: int, ordered: bool) -> Folds:
         count = checked_count("folds", folds, 2) + ordered
         if count > n:
             raise ValueError(f"{folds} folds need at least {count} rows; there are {n}")
-        parts[used] = (
-            np.arange(n) * count // n if ordered else np.random.default_rng(seed).permutation(n) % count
-        )
+        parts[used] = np.arange(n) * count // n if ordered else shuffled_folds(n, count, seed)
     elif isinstance(folds, jax.core.Tracer):
         raise TypeError("the folds' labels must be known when the call is traced; close over them")
     else:

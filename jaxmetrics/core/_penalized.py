@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxmetrics._arguments import checked, nonnegative, shaped
 from jaxmetrics.core._data import Data, checked_linear_data
+from jaxmetrics.core._shards import condensed
 from jaxmetrics.core._standardize import Options, Outcome, Standardized
 from jaxmetrics.core.solution import Solution, status_of
 from jaxmetrics.losses import penalty, sum_of_squares
@@ -23,7 +24,7 @@ _LARGE_PATH = 2**20
 
 def penalized_arguments(X: Any, y: Any, weights: Any, given: Options) -> tuple[Data, Options, Any]:
     """The checked data and options, and the mask of the values of `lam` that have a bad option."""
-    data = checked_linear_data(X, y, weights, needs_more_rows=False)
+    data = checked_linear_data(*condensed(X, y, weights), needs_more_rows=False)
     lam, invalid = nonnegative("lam", shaped("lam", given.lam, (), ("L",)), data.dtype)
     l1_ratio = shaped("l1_ratio", given.l1_ratio, ())
     l1_ratio, bad_ratio = checked(

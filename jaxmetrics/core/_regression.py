@@ -56,12 +56,12 @@ class Regression(NamedTuple):
         coef = self.basis @ self.coordinates(columns)
         return coef + self.basis @ self.coordinates(columns - self.X @ coef)
 
-    def spans(self, columns: np.ndarray) -> bool:
+    def spans(self, columns: Any) -> Any:
         rest = columns - self.X @ self.project(columns)
-        return bool((self.weights @ rest**2 <= _IN_SPAN**2 * (self.weights @ columns**2)).all())
+        return (self.weights @ rest**2 <= _IN_SPAN**2 * (self.weights @ columns**2)).all()
 
 
-def _bread_root(R: Any, dropped: Any) -> Any:
+def bread_root(R: Any, dropped: Any) -> Any:
     """`inv(R)`, with zeros for the dropped columns."""
     xp = namespace(R)
     return xp.where(dropped[:, None] | dropped[None, :], 0, xp.linalg.inv(R))
@@ -79,7 +79,7 @@ def _on_host(X: Staged, y: np.ndarray, weights: np.ndarray) -> tuple[LeastSquare
         vectors = (to_device(vector, X.padded.dtype, len(X.padded)) for vector in (y, weights))
         factor, fit = jax.device_get(_solve(jax.device_put(X.padded), *vectors))
     dropped = factor.dropped[:p]
-    return fit._replace(coef=fit.coef[:p]), _bread_root(factor.R[:p, :p], dropped), dropped
+    return fit._replace(coef=fit.coef[:p]), bread_root(factor.R[:p, :p], dropped), dropped
 
 
 @jax.jit
@@ -87,7 +87,7 @@ def _differentiable(X: Array, y: Array, weights: Array) -> tuple[LeastSquares, A
     factor = factorize(X, weights)
     solution = fit_least_squares(factor, X, y, weights, None)
     # The factor is found with gradients stopped. Orthonormalising once more restores them, to any order.
-    basis = _bread_root(*factor)
+    basis = bread_root(*factor)
     whitened = X @ basis
     nearly_identity = (weights[:, None] * whitened).T @ whitened + jnp.diag(factor.dropped.astype(X.dtype))
     basis = solve_triangular(lax.linalg.cholesky(nearly_identity), basis.T, lower=True).T

@@ -9,13 +9,14 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmetrics._arguments import checked, namespace, nan_if, nonnegative, shaped
+from jaxmetrics._arguments import checked, namespace, nan_if, nonnegative, real_array, shaped
 from jaxmetrics._execution import in_transformation
 from jaxmetrics._precision import full_precision
 from jaxmetrics.core import _folds
 from jaxmetrics.core._data import Data, on_device
 from jaxmetrics.core._fitting import conclude, fit_batch
 from jaxmetrics.core._penalized import penalized_arguments
+from jaxmetrics.core._shards import condensed_by_part, linear_shards
 from jaxmetrics.core._standardize import Options, Outcome, fits_gram, pose, standardize
 from jaxmetrics.core.ridge import RIDGE
 from jaxmetrics.core.solution import Solution
@@ -86,6 +87,12 @@ def _arguments(X: Any, y: Any, weights: Any, l1_ratio: Any, *settings: Any) -> t
     ratios = shaped("l1_ratio", l1_ratio, (), ("R",)).reshape(-1)
     ratios, bad = checked("l1_ratio", ratios, data.dtype, lambda r: (r >= 0) & (r <= 1), "from 0 to 1")
     return data, options, ratios, invalid | bad.any()
+
+
+def _used_rows(y: Any, weights: Any) -> np.ndarray:
+    if weights is None or isinstance(weights, jax.core.Tracer):
+        return np.ones(len(y), bool)
+    return np.asarray(real_array("weights", weights)) > 0
 
 
 def _arrays(data: Data) -> _folds.Arrays:
@@ -194,6 +201,11 @@ def cross_validate(
     >>> float(cross_validate(x, 2 * x[:, 0], [1.0, 0.1], folds=4).best)
     0.1
     """
+    if shards := linear_shards(X, y, weights):
+        if isinstance(folds, str):
+            raise ValueError(f"with sharded rows, folds must be a count or a label per row; got {folds!r}")
+        parts = _folds.make_folds(folds, _used_rows(y, weights), seed, ordered).parts
+        X, y, weights, folds = condensed_by_part(shards, X, y, weights, parts)
     data, options, ratios, invalid = _arguments(
         X, y, weights, l1_ratio, penalty_factor, intercept, standardize
     )
@@ -202,12 +214,7 @@ def cross_validate(
         lam, bad = nonnegative("lam", shaped("lam", lam, (), ("L",)).reshape(-1), data.dtype)
         lam, invalid = xp.tile(lam[None], (len(ratios), 1)), invalid | bad.any()
     if not isinstance(folds, str):
-        used = (
-            np.ones(len(data.y), bool)
-            if isinstance(weights, jax.core.Tracer) or weights is None
-            else np.asarray(weights) > 0
-        )
-        split = _folds.make_folds(folds, used, seed, ordered)
+        split = _folds.make_folds(folds, _used_rows(data.y, weights), seed, ordered)
         lam, squares, sizes, paths = _by_folds(data, options, lam, ratios, is_ridge, split)
     elif folds != LEAVE_ONE_OUT or not is_ridge or len(ratios) > 1 or ordered or in_transformation():
         raise ValueError(

@@ -50,7 +50,7 @@ class MultistartSolution(Solution):
     each: Solution
 
 
-def _best_of_starts(_: None, x: Any, y: Array, weights: Array, options: tuple[Any, Model, Any]) -> Solution:
+def best_of_starts(_: None, x: Any, y: Array, weights: Array, options: tuple[Any, Model, Any]) -> Solution:
     starts, model, held = options
     each = batch_map(_from_start, starts, x, y, weights, model, held, chunk=fits_per_chunk(y, model))
     xp = namespace(each.loss)
@@ -95,6 +95,6 @@ def nls_multistart(
     limits = (None, None) if bounds is None and hold is not None else bounds
     data, model, invalid = pose(mean, join(first), x, y, weights, limits, max_iterations, row_wise)
     held = None if hold is None else spread(hold, model.start, 0)
-    solution = fit_batch(Estimator(no_design, _best_of_starts), data, (starts, model, held), chunk=1)
+    solution = fit_batch(Estimator(no_design, best_of_starts), data, (starts, model, held), chunk=1)
     refuse_invalid_start(solution)
     return conclude(solution, data, invalid)

@@ -18,6 +18,7 @@ from jaxmetrics.core._data import Data, screen
 from jaxmetrics.core._fitting import Estimator, conclude, fit_batch
 from jaxmetrics.core._mean import Program, trace_mean
 from jaxmetrics.core._parameters import checked_bounds, checked_start, split_start
+from jaxmetrics.core._shards import Shards, shards_of
 from jaxmetrics.core.solution import Solution, invalidate, status_of
 from jaxmetrics.losses import sum_of_squares
 from jaxmetrics.solvers import gauss_newton
@@ -40,6 +41,11 @@ class Model(NamedTuple):
     max_iterations: Any
     block: tuple[Program, list[Any]] | None
     """The mean on `_BLOCK_ROWS` rows, if it is to be evaluated that way."""
+    shards: Shards | None = None
+    """If the data is one device's share of the rows."""
+
+    def over_devices(self, value: Any, reduce: Callable[[Any, Any], Any] = lax.psum) -> Any:
+        return value if self.shards is None else reduce(value, self.shards.axes)
 
 
 def no_design(x: Any, weights: Array, model: Model) -> None:
@@ -69,10 +75,10 @@ def fit_nonlinear(_: None, x: Any, y: Array, weights: Array, model: Model) -> So
     fixed, fixed_start, fixed_bounds = lax.stop_gradient((data, start, bounds))
     # Measuring residuals against the outcome keeps their squares in range, whatever its unit.
     root_weights, outcome = jnp.sqrt(fixed[3]), fixed[2]
-    unit = jnp.abs(root_weights * outcome).max()
+    unit = model.over_devices(jnp.abs(root_weights * outcome).max(), lax.pmax)
     scale = root_weights / jnp.where(unit > 0, unit, 1)
 
-    def linearize(theta: Array) -> gauss_newton.Point:
+    def linearize_own_rows(theta: Array) -> gauss_newton.Point:
         if model.block is None:
             return gauss_newton.linearize_residuals(lambda theta: scale * residuals(theta, *fixed), theta)
         program, constants = lax.stop_gradient(model.block)
@@ -89,9 +95,12 @@ def fit_nonlinear(_: None, x: Any, y: Array, weights: Array, model: Model) -> So
             )
 
         blocks = lax.map(of_block, jnp.arange(0, len(y), _BLOCK_ROWS))
-        return jax.tree.map(lambda parts: parts.sum(0), blocks)._replace(theta=theta)
+        return jax.tree.map(lambda parts: parts.sum(0), blocks)
 
-    data_size = jnp.sum((scale * outcome) ** 2)
+    def linearize(theta: Array) -> gauss_newton.Point:
+        return gauss_newton.Point(theta, *model.over_devices(linearize_own_rows(theta)[1:]))
+
+    data_size = model.over_devices(jnp.sum((scale * outcome) ** 2))
     minimum = found(
         gauss_newton.minimize(linearize, fixed_start, fixed_bounds, data_size, model.max_iterations)
     )
@@ -119,9 +128,8 @@ def fit_nonlinear(_: None, x: Any, y: Array, weights: Array, model: Model) -> So
     status = status_of(optimal, minimum.iterations >= model.max_iterations)
     status = jnp.where(optimal & minimum.singular.any(), int(Status.NOT_IDENTIFIED), status)
     dropped = jax.tree.map(lambda leaf: leaf > 0, unravel(minimum.singular.astype(y.dtype)))
-    solution = Solution(
-        unravel(theta), None, loss(theta), minimum.optimality, minimum.iterations, status, dropped
-    )
+    total = model.over_devices(loss(theta))
+    solution = Solution(unravel(theta), None, total, minimum.optimality, minimum.iterations, status, dropped)
     return invalidate(solution, ~minimum.finite, Status.INVALID_START)
 
 
@@ -176,6 +184,12 @@ def pose(
     return data, Model(program, constants, start, limits, steps, block), bad_start | bad_bounds | bad_steps
 
 
+def _fit_share(shards: Shards, data: Any, shared: tuple[Model, Any]) -> Solution:
+    (x, y, weights), (model, one_row) = data, shared
+    x = jax.tree.map(lambda leaf, like: leaf.astype(like.dtype), x, one_row)
+    return fit_nonlinear(None, x, y, weights, model._replace(shards=shards))
+
+
 def fits_per_chunk(y: Any, model: Model) -> int:
     return chunk_size(y.shape[-1] * (1 + sum(leaf.size for leaf in jax.tree.leaves(model.start))))
 
@@ -211,7 +225,7 @@ def nls(
             limits fix a parameter.
         max_iterations: The most steps to try.
         row_wise: A promise that each row's mean depends on that row of `x` alone. Large data is then taken
-            in blocks that fit the cache, which is faster.
+            in blocks that fit the cache, which is faster, and rows that are sharded stay on their devices.
 
     Returns:
         A `Solution` whose `coef` is shaped like `start`. Its `optimality` is the share of the residuals'
@@ -223,9 +237,14 @@ def nls(
     >>> {name: round(float(value), 8) for name, value in fit.coef.items()}
     {'a': 3.0, 'k': -0.5}
     """
-    data, model, invalid = pose(mean, start, x, y, weights, bounds, max_iterations, row_wise)
-    solution = fit_batch(
-        Estimator(no_design, fit_nonlinear), data, model, chunk=fits_per_chunk(data.y, model)
-    )
+    if row_wise and (shards := shards_of(x, y, weights)):
+        own = jax.tree.map(lambda leaf: np.ones((shards.rows, *leaf.shape[1:]), leaf.dtype), (x, y))
+        data, model, invalid = pose(mean, start, own[0], own[1], None, bounds, max_iterations, row_wise)
+        solution = shards.run(_fit_share, (x, y, weights), (model, jax.tree.map(lambda a: a[0], data.x)))
+    else:
+        data, model, invalid = pose(mean, start, x, y, weights, bounds, max_iterations, row_wise)
+        solution = fit_batch(
+            Estimator(no_design, fit_nonlinear), data, model, chunk=fits_per_chunk(data.y, model)
+        )
     refuse_invalid_start(solution)
     return conclude(solution, data, invalid)

@@ -8,6 +8,7 @@ from jax.typing import ArrayLike
 from jaxmetrics._precision import full_precision
 from jaxmetrics.core._data import linear_data
 from jaxmetrics.core._fitting import Estimator, conclude, fit_batch
+from jaxmetrics.core._shards import condensed
 from jaxmetrics.core.solution import Solution, status_of
 from jaxmetrics.losses import sum_of_squares
 from jaxmetrics.solvers.implicit import found, implicit_root
@@ -49,5 +50,5 @@ def ols(X: ArrayLike, y: ArrayLike, *, weights: ArrayLike | None = None) -> Solu
     >>> ols([[1, 0], [1, 1], [1, 2]], [1, 3, 5]).coef.round(12)
     array([1., 2.])
     """
-    data = linear_data(X, y, weights, needs_more_rows=True)
+    data = linear_data(*condensed(X, y, weights), needs_more_rows=True)
     return conclude(fit_batch(Estimator(_prepare, fit_least_squares), data, None), data)

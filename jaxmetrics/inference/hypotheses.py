@@ -55,13 +55,13 @@ def chi2_test(name: str, statistic: float, df: int) -> HypothesisTest:
     return HypothesisTest(name, float(statistic), float(special.chdtrc(df, statistic)), "chi2", (int(df),))
 
 
-def critical_value(level: float, df: float) -> float:
+def critical_value(level: float, df: Any) -> Any:
     if not 0 < level < 1:
         raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level}")
-    return float(special.stdtrit(df, (1 + level) / 2))
+    return special.stdtrit(df, (1 + level) / 2)
 
 
-def t_table(estimate: np.ndarray, se: np.ndarray, df: float, level: float) -> dict[str, Any]:
+def t_table(estimate: np.ndarray, se: np.ndarray, df: Any, level: float) -> dict[str, Any]:
     """The columns that every table of estimates has."""
     with np.errstate(divide="ignore", invalid="ignore"):
         statistic = estimate / se

@@ -1,6 +1,5 @@
 """The covariance of quantile coefficients, `tau (1 - tau) inv(D) Q inv(D)`, as R's quantreg estimates it."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +7,7 @@ from scipy import special
 
 from jaxmetrics import core
 from jaxmetrics.core._regression import Regression
-from jaxmetrics.inference.grams import invert, weighted_grams
+from jaxmetrics.inference.grams import invert
 
 METHODS = {
     "nid": "nid (Hendricks-Koenker sandwich)",
@@ -82,12 +81,9 @@ class Breads(NamedTuple):
     undetermined: np.ndarray
 
 
-def breads(design: Regression, densities: Callable[[slice], np.ndarray], taus: np.ndarray) -> Breads:
-    """`design` has the weights `counts * w^2`. `densities(rows)` are those of `w u`, a row per quantile."""
-    Q = design.X @ design.basis
-    inverses = invert(
-        weighted_grams(Q, lambda rows: densities(rows) * design.weights[rows], len(taus)), design.basis
-    )
+def breads(design: Regression, grams: np.ndarray, taus: np.ndarray) -> Breads:
+    """`design` has the weights `counts * w^2`, and `grams` those times the densities of `w u`."""
+    inverses = invert(grams, design.basis)
     beyond_the_data = design.nobs * np.minimum(taus, 1 - taus) < 1
     return Breads(
         design.basis @ inverses.matrices, inverses.undetermined | beyond_the_data[:, None] | design.dropped

@@ -9,7 +9,7 @@ from jaxmetrics._progress import progress_bar
 from jaxmetrics.core._groups import Groups
 from jaxmetrics.core._regression import Regression
 from jaxmetrics.inference.grams import invert, weighted_grams
-from jaxmetrics.solvers.batching import CORES
+from jaxmetrics.solvers.batching import workers
 
 _CHUNK_ELEMENTS = 2**21
 _FEW_CLUSTERS = 12
@@ -73,9 +73,9 @@ def resample(
 ) -> np.ndarray:
     """Each draw has its own random stream, so `chunk` does not change the result. A refit is `cost` fits."""
     n = len(scheme.counts)
-    chunk = chunk or -(-reps // -(-reps // max(_CHUNK_ELEMENTS // (n * cost), 2 * CORES)))
+    chunk = chunk or -(-reps // -(-reps // max(_CHUNK_ELEMENTS // (n * cost), 2 * workers())))
     # Every chunk has one shape and is too large to be taken a fit at a time, so all compile and run alike.
-    multipliers, results = np.ones((max(min(chunk, reps), CORES + 1), n)), []
+    multipliers, results = np.ones((max(min(chunk, reps), workers() + 1), n)), []
     with progress_bar(reps, "draw", progress) as bar:
         for first in range(0, reps, chunk):
             size = min(chunk, reps - first)
@@ -117,7 +117,7 @@ def fewest_to_flip(
 
     Return the rows and the new estimate, or no rows and NaN.
     """
-    n, tries = len(effects), 4 * CORES + 4
+    n, tries = len(effects), 4 * workers() + 4
     order = np.argsort(-np.sign(estimate) * effects, kind="stable")
     ranks = np.argsort(order)
     sizes, safe, best = np.geomspace(1, max(n // 2, 1), tries).round().astype(int), 0, (0, np.nan)

@@ -35,7 +35,8 @@ class Covariance(NamedTuple):
     def standard_errors(self, gradients: np.ndarray | None = None) -> np.ndarray:
         """Of the coefficients, or of the functions of them whose gradients are the rows of `gradients`."""
         whitened = self.basis if gradients is None else gradients @ self.basis
-        return np.sqrt(np.maximum(((whitened @ self.meat) * whitened).sum(1), 0))
+        xp = namespace(whitened)
+        return xp.sqrt(xp.maximum(((whitened @ self.meat) * whitened).sum(1), 0))
 
 
 def _sum_of_outer_products(rows: Callable[[slice], Any], count: int, basis: Any) -> Any:
@@ -54,7 +55,8 @@ def _classical(fit: Regression) -> Any:
     return _per_degree_of_freedom(fit.rss, fit) * xp.eye(fit.basis.shape[1], dtype=fit.basis.dtype)
 
 
-def _robust(fit: Regression, kind: str) -> Any:
+def robust_sum(fit: Regression, kind: str) -> Any:
+    """Of the squared scores. It adds up over batches of rows."""
     xp = namespace(fit.basis)
     own_weights = fit.weights / xp.where(fit.counts > 0, fit.counts, 1)
     multiplier = own_weights * xp.sqrt(fit.counts) * fit.resid
@@ -73,8 +75,12 @@ def _robust(fit: Regression, kind: str) -> Any:
             scale = scale / nan_if(exact, room) ** (0.5 if kind == "HC2" else 1)
         return whitened * scale[:, None]
 
-    meat = _sum_of_outer_products(scores, len(fit.X), fit.basis)
-    return meat * _per_degree_of_freedom(fit.nobs if kind == "HC1" else fit.df_resid, fit)
+    return _sum_of_outer_products(scores, len(fit.X), fit.basis)
+
+
+def robust_covariance(fit: Regression, kind: str, total: Any) -> Covariance:
+    scale = _per_degree_of_freedom(fit.nobs if kind == "HC1" else fit.df_resid, fit)
+    return Covariance(fit.basis, scale * total, fit.df_resid)
 
 
 def _clustered(fit: Regression, kind: str, clusters: Sequence[Groups]) -> Covariance:
@@ -151,4 +157,6 @@ def sandwich(
         return _clustered(fit, kind, clusters)
     if kind == "HAC":
         return Covariance(fit.basis, _newey_west(fit, periods, lags), fit.df_resid)
-    return Covariance(fit.basis, _classical(fit) if kind == "iid" else _robust(fit, kind), fit.df_resid)
+    if kind == "iid":
+        return Covariance(fit.basis, _classical(fit), fit.df_resid)
+    return robust_covariance(fit, kind, robust_sum(fit, kind))

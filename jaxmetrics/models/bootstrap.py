@@ -10,7 +10,7 @@ from scipy import special
 from jaxmetrics._arguments import checked_count
 from jaxmetrics.inference.resampling import Scheme
 from jaxmetrics.models.sample import Sample
-from jaxmetrics.models.vcov import VcovOptions, groups_of
+from jaxmetrics.models.vcov import VcovOptions
 
 _METHODS = ("pairs", "cluster", "exponential", "block", "wild", "wild-cluster")
 
@@ -22,7 +22,7 @@ def choose_scheme(
     if method not in (None, *_METHODS):
         raise ValueError(f"method must be one of {', '.join(_METHODS)}; got {method!r}")
     options = dependence if cluster is None else VcovOptions(cluster=cluster)
-    columns = [sample.option("cluster", given) for given in options.groupings(sample.frame)]
+    columns = options.clusters(sample)
     serial = block is not None or (not columns and str(options.vcov).upper() == "HAC")
     method = method or ("block" if serial else "cluster" if columns else "pairs")
     if (block is not None and method != "block") or (cluster is not None and method in ("pairs", "block")):
@@ -40,13 +40,13 @@ def choose_scheme(
         ), f"circular blocks of {length}"
     if "cluster" in method and not columns:
         raise ValueError(f'the "{method}" bootstrap needs cluster=, or a fit that has clusters')
-    columns = [] if method == "pairs" else columns
-    clusters, kind = tuple(map(groups_of, columns)), method.removesuffix("-cluster")
+    columns = {} if method == "pairs" else columns
+    clusters, kind = tuple(columns.values()), method.removesuffix("-cluster")
     if any(groups.limit < 2 for groups in clusters) or (kind == "wild" and len(clusters) > 1):
         raise ValueError(
             "each grouping needs at least two clusters, and the wild bootstrap takes one grouping"
         )
-    by = f" by {' and '.join(str(column.name) for column in columns)}" * bool(columns)
+    by = f" by {' and '.join(columns)}" * bool(columns)
     return Scheme(kind, sample.counts, sample.has_frequencies, clusters), kind + by
 
 

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -9,11 +10,13 @@ import numpy as np
 import pandas as pd
 from formulaic import Formula
 
+from jaxmetrics._memory import refuse_beyond_memory
 from jaxmetrics.core._staging import Staged, stage
-from jaxmetrics.models.factors import Factor, learn_factor
+from jaxmetrics.models.factors import Categorical, Factor, learn_factor
 from jaxmetrics.models.formula import Term
 from jaxmetrics.models.syntax import Expression
 from jaxmetrics.models.variables import Columns, Variable
+from jaxmetrics.solvers.partition import Partition
 
 INTERCEPT = "Intercept"
 _PROBE_ROWS = 7
@@ -50,7 +53,7 @@ class Design:
     """Terms, with all that they learnt from the training rows."""
 
     def __init__(self, terms: Sequence[Term], factors: Mapping[Expression, Factor]) -> None:
-        self.factors = list(factors.values())
+        self._terms, self.factors = terms, list(factors.values())
         position = {expression: k for k, expression in enumerate(factors)}
         numbered = tuple(tuple(position[expression] for expression in term) for term in terms)
         spanning = frozenset(k for k, factor in enumerate(self.factors) if factor.spans_constant)
@@ -103,6 +106,26 @@ class Design:
     def assemble(self, encoded: Mapping[int, np.ndarray], n: int) -> Staged:
         return stage(n, len(self.names), functools.partial(self._parts, self._blocks, encoded, n))
 
+    def on(
+        self, encoded: Mapping[int, np.ndarray], rows: np.ndarray
+    ) -> tuple["Design", dict[int, np.ndarray]]:
+        """For some of the rows. A category that they lack has no column."""
+        factors, own = list(self.factors), {k: values[..., rows] for k, values in encoded.items()}
+        for k, factor in enumerate(factors):
+            if isinstance(factor, Categorical):
+                factors[k], own[k] = factor.on(own[k])
+        if factors == self.factors:
+            return self, own
+        return Design(self._terms, {factor.variable.expression: factor for factor in factors}), own
+
+    def keeps_coding(self, encoded: Mapping[int, np.ndarray], partition: Partition) -> np.ndarray:
+        """For each group, whether its own design is this one less some columns of zeros."""
+        keeps = np.ones(partition.count, bool)
+        for k, factor in enumerate(self.factors):
+            for level in factor.needed_levels if isinstance(factor, Categorical) else ():
+                keeps &= np.bincount(partition.codes[encoded[k] == level], minlength=partition.count) > 0
+        return keeps
+
     def matrix(self, columns: Columns, n: int) -> np.ndarray:
         return self.assemble(self._encode(self._blocks, columns), n).values
 
@@ -127,23 +150,32 @@ class Design:
             values[:, codes < 0] = np.nan
         return values
 
-    def refuse_dependence_on_other_rows(self, columns: Columns) -> None:
-        """A rank or a quantile bin would mean something else on new rows. A few training rows show that."""
-        for factor in self.factors:
-            if factor.variable.expression.is_column:
-                continue
-            rows = slice(None, None, -max(2, len(columns[factor.variable.inputs[0]]) // _PROBE_ROWS))
-            few = {name: columns[name][rows].reset_index(drop=True) for name in factor.variable.inputs}
-            whole = factor.encode(factor.variable(columns), columns)
-            try:
-                alone = factor.encode(factor.variable(few), few)
-            except ValueError:
-                alone = np.array(np.nan)
-            if not np.all(np.abs(alone - whole[..., rows]) <= 1e-9 * np.abs(whole).max()):
-                raise ValueError(
-                    f"{factor.variable.name} depends on the other rows of the data, so it is not defined for "
-                    "new values. Make it a column first"
-                )
+
+def depends_on_other_rows(factor: Factor, columns: Columns) -> bool:
+    """A rank or a quantile bin would mean something else on other rows. A few of these rows show that."""
+    if factor.variable.expression.is_column:
+        return False
+    rows = slice(None, None, -max(2, len(columns[factor.variable.inputs[0]]) // _PROBE_ROWS))
+    few = {name: columns[name][rows].reset_index(drop=True) for name in factor.variable.inputs}
+    whole = factor.encode(factor.variable(columns), columns)
+    try:
+        alone = factor.encode(factor.variable(few), few)
+    except ValueError:
+        return True
+    return not np.all(np.abs(alone - whole[..., rows]) <= 1e-9 * np.abs(whole).max())
+
+
+def _refuse_too_wide(terms: Sequence[Term], factors: Mapping[Expression, Factor], n: int) -> None:
+    widths = {term: math.prod(factors[expression].width for expression in term) for term in terms}
+    if widths:
+        widest, p = max(widths, key=widths.__getitem__), sum(widths.values())
+        cause = f"{':'.join(part.name for part in widest)} alone makes {widths[widest]:,} columns"
+        advice = (
+            cause if widths[widest] > p / 2 else "A pyarrow Dataset or a Polars LazyFrame is read in batches"
+        )
+        refuse_beyond_memory(
+            f"a design of {n:,} rows and {p:,} columns", 2 * max(n, 4 * _PROBE_ROWS) * p, advice
+        )
 
 
 def learn_design(
@@ -151,5 +183,7 @@ def learn_design(
 ) -> tuple[Design, dict[int, np.ndarray]]:
     """The design, and its factors' values on the training rows for `assemble`."""
     learnt = {expression: learn_factor(variable, columns) for expression, variable in variables.items()}
-    design = Design(terms, {expression: factor for expression, (factor, _) in learnt.items()})
+    factors = {expression: factor for expression, (factor, _) in learnt.items()}
+    _refuse_too_wide(terms, factors, max((encoded.shape[-1] for _, encoded in learnt.values()), default=0))
+    design = Design(terms, factors)
     return design, {k: encoded for k, (_, encoded) in enumerate(learnt.values())}

@@ -10,15 +10,16 @@ import pandas as pd
 from jaxmetrics.core._regression import regress
 from jaxmetrics.inference.selection import plug_in_support
 from jaxmetrics.models.design import INTERCEPT
-from jaxmetrics.models.least_squares import LeastSquaresFit
+from jaxmetrics.models.frames import Frame
+from jaxmetrics.models.least_squares import LinearRefitting
 from jaxmetrics.models.mean import LinearMean
 from jaxmetrics.models.problem import linear_problem
 from jaxmetrics.models.terms import positions_of
-from jaxmetrics.models.vcov import VcovOptions, groups_of
+from jaxmetrics.models.vcov import VcovOptions
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class DoubleSelectionFit(LeastSquaresFit):
+class DoubleSelectionFit(LinearRefitting):
     """OLS on the treatments and the selected controls. Only the treatments have standard errors."""
 
     _treated: np.ndarray
@@ -82,7 +83,7 @@ def double_selection(
         cluster: A column. The penalties then allow for clustering too.
     """
     options = VcovOptions(vcov, cluster)
-    problem, design, staged = linear_problem(formula, data, weights, None, options, wide=True)
+    problem, design, staged = linear_problem(formula, Frame(data), weights, None, options, wide=True)
     sample, X, y = problem.sample, staged.values, problem.y
 
     def marked(terms: str | Sequence[str]) -> np.ndarray:
@@ -94,7 +95,7 @@ def double_selection(
     treated = marked(treatment)
     if INTERCEPT not in design.names or treated[0] or not treated.any():
         raise ValueError("double selection needs an intercept, and at least one other term as the treatment")
-    clusters = [groups_of(sample.option("cluster", given)) for given in options.groupings(sample.frame)]
+    clusters = list(options.clusters(sample).values())
     if len(clusters) > 1:
         raise ValueError("the plug-in penalty allows for one grouping in cluster=, not two")
     included = treated | marked(keep) | marked(INTERCEPT)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxmetrics.core import Status
 from jaxmetrics.inference.delta import Estimate, linearize
 from jaxmetrics.inference.hypotheses import HypothesisTest, t_table, wald
 from jaxmetrics.models.mean import Mean
@@ -57,13 +58,25 @@ class Estimates:
         """The terms that the data cannot determine."""
         return [name for name, lost in zip(self._mean.names, self._dropped, strict=True) if lost]
 
+    def _by_row(self, name: str) -> pd.Series:
+        problem = self._problem
+        if stream := problem.sample.stream:
+            return stream.by_row(self._coef[None], name)[0].rename(name)
+        values = problem.y - self._fitted if name == "resid" else self._fitted.copy()
+        return pd.Series(values, problem.sample.index, name=name, copy=False)
+
     @property
     def fitted(self) -> pd.Series:
-        return pd.Series(self._fitted, self._problem.sample.index, name="fitted", copy=True)
+        return self._by_row("fitted")
 
     @property
     def resid(self) -> pd.Series:
-        return pd.Series(self._problem.y - self._fitted, self._problem.sample.index, name="resid", copy=False)
+        return self._by_row("resid")
+
+    @property
+    def _failure(self) -> tuple[Status, str]:
+        """Of a fit that did not converge."""
+        return Status.INACCURATE, "The solver did not converge."
 
     def _inference(self, values: np.ndarray, gradients: Any, level: float) -> dict[str, np.ndarray]:
         if self._without_errors:

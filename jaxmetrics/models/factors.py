@@ -1,5 +1,6 @@
 """A variable's values as numbers or as the codes of categories, checked, with the columns that they make."""
 
+import copy
 import functools
 import inspect
 from typing import Any
@@ -58,6 +59,10 @@ class Numeric:
     def names(self, reduced: bool) -> list[str]:
         return self._names[reduced:]
 
+    @property
+    def width(self) -> int:
+        return len(self._names)
+
     def encode(self, value: Any, columns: Columns, checked: bool = True) -> np.ndarray:
         """`(k, n)`."""
         value = _unwrapped(value)
@@ -93,6 +98,29 @@ class Categorical:
         self.levels = [level_label(level) for level in present]
         if category.levels is not None:
             self.levels = [level_label(level) for level in category.levels if level in set(self.levels)]
+
+    @property
+    def width(self) -> int:
+        return len(self.levels)
+
+    @staticmethod
+    def labels(value: Any) -> pd.Series:
+        """A variable's value, by position."""
+        return pd.Series(value.values if isinstance(value, Category) else value).reset_index(drop=True)
+
+    def on(self, codes: np.ndarray) -> tuple["Categorical", np.ndarray]:
+        """The factor that has only the levels of some rows, and their codes in it."""
+        present, codes = np.unique(codes, return_inverse=True)
+        other = copy.copy(self)
+        vars(other).pop("_reduced_coding", None)
+        other.levels = [self.levels[k] for k in present]
+        return other, codes
+
+    @property
+    def needed_levels(self) -> list[int]:
+        """Those without which the other levels' columns would mean something else."""
+        by_treatment = type(self._contrasts) is TreatmentContrasts
+        return [self.levels.index(self.base)] if by_treatment else list(range(len(self.levels)))
 
     @property
     def base(self) -> Any:

@@ -45,11 +45,10 @@ class Fit(Predictor, Resampled):
         return facts
 
     def _notes(self) -> list[str]:
-        notes = {
-            "The solver did not converge.": not self.converged,
-            f"Dropped as collinear with earlier terms: {', '.join(self.dropped)}.": self.dropped,
-        }
-        return [note for note, applies in notes.items() if applies]
+        failure = [] if self.converged else [self._failure[1]]
+        return failure + [f"Dropped as collinear with earlier terms: {', '.join(self.dropped)}."] * bool(
+            self.dropped
+        )
 
     def _statistics(self) -> dict[str, Cell]:
         """For the foot of a table."""
@@ -72,6 +71,7 @@ class Fit(Predictor, Resampled):
     def _plotted(self, x: str | None) -> tuple[pd.Series, np.ndarray]:
         """The horizontal axis, and which of the fit's rows have a value on it."""
         sample = self._problem.sample
+        sample.require_rows("this plot")
         if x is None:
             column = pd.Series(self._fitted, name="fitted")
         else:

@@ -23,12 +23,31 @@ class Parsed(NamedTuple):
     outcome: Expression | None
     terms: tuple[Term, ...]
 
+    @property
+    def outcomes(self) -> list[Expression]:
+        """Several are written `cbind(y1, y2)`."""
+        if self.outcome is None or not re.match(r"c(bind)?\(", self.outcome.source):
+            return [self.outcome] if self.outcome else []
+        tree = self.outcome.tree
+        if (
+            not isinstance(tree, ast.Call)
+            or tree.keywords
+            or len(set(map(ast.dump, tree.args))) != len(tree.args)
+            or len(tree.args) < 2
+        ):
+            raise ValueError(
+                f"write two or more different outcomes as cbind(y1, y2); got {self.outcome.name}"
+            )
+        return [self.outcome.part(node) for node in tree.args]
+
 
 def read_outcome(text: Shielded, code: str) -> Expression:
     """As in R, the left side is arithmetic."""
     outcome = text.expression(code[1:-1] if re.fullmatch(r"\{[^{}]*\}", code) else code)
     if isinstance(tree := outcome.tree, ast.BinOp) and isinstance(tree.op, ast.Add) and code[0] != "{":
-        raise ValueError(f"a formula has one outcome. For the sum, write I({outcome.name})")
+        raise ValueError(
+            f"for the sum as the outcome, write I({outcome.name}); for a fit to each, cbind(y1, y2)"
+        )
     return outcome
 
 
@@ -94,6 +113,7 @@ def parse(formula: str, names: tuple[str, ...], candidates: tuple[str, ...]) -> 
         ) from None
     if not terms:
         raise ValueError(f"the formula {formula!r} has no terms")
-    if outcome and (outcome,) in terms:
-        raise ValueError(f"the outcome {outcome.name!r} is also a regressor")
-    return Parsed(outcome, terms)
+    parsed = Parsed(outcome, terms)
+    if both := [one.name for one in parsed.outcomes if (one,) in terms]:
+        raise ValueError(f"the outcome {both[0]!r} is also a regressor")
+    return parsed

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import sys
 import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -14,6 +15,7 @@ import pandas as pd
 _NUMBER_AS_TEXT = re.compile(r"[\s(<>$€£¥+\-\N{MINUS SIGN}]*[.,]?\d[\d.,'\s]*([eE][+-]?\d+)?[\s)%‰$€£¥]*")
 _NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
 _LARGEST_EXACT = 2**53
+_MOST_KEYS = 8
 
 
 def suggestion(name: str, names: Iterable[str]) -> str:
@@ -97,10 +99,19 @@ def _from_mapping(columns: Mapping[Any, Any]) -> pd.DataFrame:
     return pd.DataFrame(dict(columns), index=None if distinct else [0])
 
 
+def is_lazy(data: Any) -> bool:
+    dataset = sys.modules.get("pyarrow.dataset")
+    return nw.dependencies.is_polars_lazyframe(data) or (
+        dataset is not None and isinstance(data, dataset.Dataset)
+    )
+
+
 class Frame:
     """A user's table. The named levels of a pandas index count as columns."""
 
     def __init__(self, data: Any) -> None:
+        if is_lazy(data):
+            raise TypeError("this needs the rows in memory; give data.collect() or data.to_table()")
         if isinstance(data, Mapping):
             data = _from_mapping(data)
         if isinstance(data, pd.DataFrame):
@@ -118,6 +129,10 @@ class Frame:
         self.columns = tuple(unicodedata.normalize("NFC", str(label)) for label in labels)
         self._labels = {str(name): name for name in levels} | dict(zip(self.columns, labels, strict=True))
         self.names, self._levels = tuple(self._labels), set(map(str, levels)) - set(self.columns)
+        self._read: dict[str, pd.Series] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_read": {}}
 
     def __len__(self) -> int:
         return len(self.index)
@@ -135,7 +150,21 @@ class Frame:
 
     def __getitem__(self, name: str) -> pd.Series:
         """The column, indexed by position."""
-        return _plain(self._raw(name))
+        if name not in self._read:
+            self._read[name] = _plain(self._raw(name))
+        return self._read[name]
+
+    def take(self, rows: np.ndarray) -> Any:
+        """As data for another `Frame`."""
+        return self._data.iloc[rows] if isinstance(self._data, pd.DataFrame) else self._data[rows.tolist()]
+
+    def several(self, given: Any) -> list[Any]:
+        """The columns of an option that takes one or a list of them."""
+        if not isinstance(given, list | tuple):
+            return [given]
+        if len(given) == len(self) and not all(np.ndim(one) or one in self.names for one in given):
+            return [given]
+        return list(given) if 0 < len(given) <= _MOST_KEYS else [given]
 
     def option(self, role: str, given: Any) -> pd.Series:
         """The column that an option such as `weights` names or holds. The result's name is for messages."""

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import dataclasses
-import warnings
 from typing import Any
 
 import jax
@@ -11,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from jaxmetrics._arguments import checked_count
-from jaxmetrics.core import AR, ConvergenceWarning, ErrorStructure, RandomEffects
+from jaxmetrics.core import AR, ErrorStructure, RandomEffects
+from jaxmetrics.core._fitting import warn_of_failure
 from jaxmetrics.core._regression import regress
 from jaxmetrics.core.errors.known import prepare
 from jaxmetrics.core.gls import MAX_ITERATIONS, checked_structure, solve_feasible, solve_known, whitened
@@ -104,7 +104,7 @@ class GLSFit(LinearFit):
 
     def _without(self, keep: np.ndarray) -> np.ndarray:
         """A whitened row mixes several of the user's, so rows are removed by fitting again from the start."""
-        X, y, sample = self._X[keep], self._problem.y[keep], self._problem.sample.subset(keep)
+        X, y, sample = self._X[keep], self._problem.y[keep], self._problem.sample.subset(np.flatnonzero(keep))
         with jax.enable_x64(True), contextlib.suppress(ValueError):
             errors = prepare(copy.copy(self._binding).on(sample), len(y))
             solution = (
@@ -169,9 +169,7 @@ def _fit(
         errors = errors.given(estimated)
         parameters = binding.report(errors, estimated)
     if not solution.converged:
-        warnings.warn(
-            f"the fit did not converge in {iterations} iterations", ConvergenceWarning, stacklevel=3
-        )
+        warn_of_failure(f"the fit did not converge in {iterations} iterations")
     return GLSFit(
         problem,
         LinearMean(design, sample.columns),

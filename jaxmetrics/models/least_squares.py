@@ -50,17 +50,10 @@ class LeastSquaresFit(SandwichFit):
         with np.errstate(divide="ignore"):
             return self.sigma**2 / checked_weights(column)[rows]
 
-    def _refits(self) -> Refit:
-        return LinearRefits(self._regression, np.where(self._undetermined, np.nan, self._coef)).reweighted
-
-    def _wild_refits(self) -> Refit:
-        return LinearRefits(self._regression, np.where(self._undetermined, np.nan, self._coef)).wild
-
-    def _influence(self) -> np.ndarray:
-        return np.where(self._undetermined, np.nan, LinearRefits(self._regression, self._coef).influence())
-
     def _refuse_other_data(self, other: "LeastSquaresFit") -> None:
         own, theirs = self._problem, other._problem
+        for problem in (own, theirs):
+            problem.sample.require_rows("a comparison")
         if not own.sample.index.equals(theirs.sample.index):
             sizes = f"{len(own.sample)} and {len(theirs.sample)}"
             raise ValueError(f"the fits use different rows ({sizes}); fit both to the same ones")
@@ -74,6 +67,7 @@ class LeastSquaresFit(SandwichFit):
         raise NotImplementedError
 
     def _variance_terms(self, formula: str | None) -> np.ndarray:
+        self._problem.sample.require_rows("a test of the variance")
         return self._regressors if formula is None else side_design(formula, self._problem.sample)[1]
 
     def breusch_pagan(self, formula: str | None = None) -> HypothesisTest:
@@ -85,6 +79,7 @@ class LeastSquaresFit(SandwichFit):
         return diagnostics.white(self._regression, self._variance_terms(formula))
 
     def _periods(self, reach: int, time: Any, unit: Any) -> np.ndarray:
+        self._problem.sample.require_rows("a test of serial correlation")
         if self._problem.sample.has_frequencies:
             raise ValueError("tests of serial correlation need one observation per row, not freq_weights")
         return self._options.timeline.overridden(time, unit).periods(self._problem.sample, reach)
@@ -99,3 +94,20 @@ class LeastSquaresFit(SandwichFit):
     ) -> HypothesisTest:
         """Against first-order correlation that is `"greater"` than zero, `"less"` or `"two-sided"`."""
         return diagnostics.durbin_watson(self._regression, self._periods(1, time, unit), alternative)
+
+
+class LinearRefitting(LeastSquaresFit):
+    """For a mean that is linear, where a refit is one Newton step."""
+
+    @property
+    def _stepper(self) -> LinearRefits:
+        return LinearRefits(self._regression, np.where(self._undetermined, np.nan, self._coef))
+
+    def _refits(self) -> Refit:
+        return self._stepper.reweighted
+
+    def _wild_refits(self) -> Refit:
+        return self._stepper.wild
+
+    def _influence(self) -> np.ndarray:
+        return np.where(self._undetermined, np.nan, self._stepper.influence())

@@ -15,7 +15,7 @@ from jaxmetrics.inference import diagnostics
 from jaxmetrics.inference.hypotheses import HypothesisTest, UntestableError, f_test, wald
 from jaxmetrics.inference.nested import nested_test
 from jaxmetrics.models.design import INTERCEPT
-from jaxmetrics.models.least_squares import LeastSquaresFit
+from jaxmetrics.models.least_squares import LinearRefitting
 from jaxmetrics.models.omitted import BiasBounds, Decomposition, bound_bias, decompose
 from jaxmetrics.models.terms import canonical, positions_of, term_index
 from jaxmetrics.report.figures import Figure, fixed, share
@@ -23,7 +23,7 @@ from jaxmetrics.report.table import Cell
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class LinearFit(LeastSquaresFit):
+class LinearFit(LinearRefitting):
     """A `Fit` of least squares, with `r2`, `adj_r2`, `f_test` and tools for misspecification."""
 
     _X: np.ndarray
@@ -64,16 +64,22 @@ class LinearFit(LeastSquaresFit):
         return 1 - (1 - self.r2) * total_df / self.df_resid if self.df_resid > 0 else np.nan
 
     @functools.cached_property
-    def f_test(self) -> HypothesisTest:
-        """That the mean is constant, or zero without a constant. NaN if the covariance cannot test it."""
+    def _overall_test(self) -> tuple[HypothesisTest, list[str]]:
+        """With a note, if the covariance cannot test it."""
         q, covariance = self._regression.rank - self._constant.shape[1], self._vcov.covariance
         name = f"F test that the mean is {'constant' if self._constant.size else 'zero'} ({self._vcov.label})"
+        if not q:
+            return f_test(name, np.nan, 0, covariance.df), []
         try:
-            if q:
-                return nested_test(name, self._regression, covariance, self._constant, self._null_resid)
+            return nested_test(name, self._regression, covariance, self._constant, self._null_resid), []
         except UntestableError as error:
-            name = f"There is no overall F test: {error}."
-        return f_test(name, np.nan, int(q), covariance.df)
+            note = f"There is no overall F test: {error}."
+            return f_test(note, np.nan, int(q), covariance.df), [note]
+
+    @property
+    def f_test(self) -> HypothesisTest:
+        """That the mean is constant, or zero without a constant. NaN if the covariance cannot test it."""
+        return self._overall_test[0]
 
     def _r2_label(self) -> str:
         return "centred" if self._constant.size else "uncentred, as there is no constant"
@@ -86,7 +92,7 @@ class LinearFit(LeastSquaresFit):
         return super()._facts() + facts
 
     def _notes(self) -> list[str]:
-        return super()._notes() + [self.f_test.name] * self.f_test.name.startswith("There")
+        return super()._notes() + self._overall_test[1]
 
     def _statistics(self) -> dict[str, Cell]:
         label, test = "R-squared" if self._constant.size else "R-squared (uncentred)", self.f_test
@@ -118,6 +124,7 @@ class LinearFit(LeastSquaresFit):
 
     def reset(self, degree: int = 3) -> HypothesisTest:
         """Ramsey's RESET: add powers of the fitted values, from 2 to `degree`, under the fit's covariance."""
+        self._problem.sample.require_rows("the RESET test")
         degree, base = checked_count("degree", degree, 2), self._regression
         # Neither a shift nor a scale changes the span, and raw powers of large values would be collinear.
         index = diagnostics.centered(self._fitted, base.counts) if self._constant.size else self._fitted

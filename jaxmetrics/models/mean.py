@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jaxmetrics.inference.differences import row_derivatives
-from jaxmetrics.models.design import Design
+from jaxmetrics.models.design import Design, depends_on_other_rows
 from jaxmetrics.models.factors import Categorical
 from jaxmetrics.models.sample import on_rows
 from jaxmetrics.models.variables import Columns
@@ -28,8 +28,16 @@ class Mean:
 
     @functools.cached_property
     def _reusable(self) -> Design:
-        self._design.refuse_dependence_on_other_rows(self._training)
+        for factor in self._design.factors:
+            if depends_on_other_rows(factor, self._training):
+                raise ValueError(
+                    f"{factor.variable.name} depends on the other rows of the data, so it is not defined for "
+                    "new values. Make it a column first"
+                )
         return self._design
+
+    def matrix(self, columns: Columns, n: int) -> np.ndarray:
+        return self._reusable.matrix(columns, n)
 
     def category(self, name: str) -> Categorical | None:
         """The factor in which the input `name` is itself a category."""
@@ -67,7 +75,7 @@ class LinearMean(Mean):
     """`X b`."""
 
     def predict(self, coef: np.ndarray, columns: Columns, n: int) -> Linearized:
-        X = self._reusable.matrix(columns, n)
+        X = self.matrix(columns, n)
         return X @ coef, X
 
     def _spread(self, coef: np.ndarray, name: str, averages: np.ndarray) -> Linearized:

@@ -13,7 +13,7 @@ from jaxmetrics.inference.hypotheses import HypothesisTest, f_test
 from jaxmetrics.inference.threshold import Threshold, likelihood_ratios
 from jaxmetrics.models.least_squares import LeastSquaresFit
 from jaxmetrics.models.nonlinear_mean import NonlinearMean
-from jaxmetrics.models.resampled import Refit, Resampled
+from jaxmetrics.models.resampled import Refit
 from jaxmetrics.models.search import Found, Search
 from jaxmetrics.models.terms import canonical
 
@@ -48,10 +48,12 @@ class NonlinearFit(LeastSquaresFit):
         return self._found.reached if self.converged else 0
 
     @property
+    def _stepped(self) -> np.ndarray:
+        return np.isin(np.arange(len(self._coef)), list(self._thresholds))
+
+    @property
     def _held(self) -> np.ndarray:
-        return (self._coef == self._limits).any(0) | np.isin(
-            np.arange(len(self._coef)), list(self._thresholds)
-        )
+        return (self._coef == self._limits).any(0) | self._stepped
 
     @property
     def _dropped(self) -> np.ndarray:
@@ -86,8 +88,9 @@ class NonlinearFit(LeastSquaresFit):
 
     def _reweighted(self, multipliers: Any) -> Any:
         """A threshold stays where it is: resampling does not give its distribution."""
-        stepped = np.isin(np.arange(len(self._coef)), list(self._thresholds))
-        return self._search.reweighted(self._coef, np.where(stepped, self._coef, self._limits), multipliers)
+        return self._search.reweighted(
+            self._coef, np.where(self._stepped, self._coef, self._limits), multipliers
+        )
 
     def _refits(self) -> Refit:
         def refit(multipliers: np.ndarray) -> np.ndarray:
@@ -97,9 +100,6 @@ class NonlinearFit(LeastSquaresFit):
             return coefs
 
         return refit
-
-    def _wild_refits(self) -> Refit:
-        return Resampled._wild_refits(self)
 
     def _influence(self) -> np.ndarray:
         with jax.enable_x64(True):
@@ -155,17 +155,21 @@ class NonlinearFit(LeastSquaresFit):
     def _named(self, mask: np.ndarray) -> str:
         return ", ".join(name for name, chosen in zip(self._mean.names, mask, strict=True) if chosen)
 
-    def _fault(self) -> str:
+    @property
+    def _failure(self) -> tuple[Status, str]:
         if self._unidentified.any():
-            return (
+            return Status.NOT_IDENTIFIED, (
                 f"Not identified: {self._named(self._unidentified)}. The fit does not change along some mix "
                 "of these. Fix one, or try other starts. A function's indicator needs thresholds=."
             )
-        status = Status(int(self._found.solution.status)).name
-        return f"The solver did not converge ({status}). The best fit may lie at infinity; try bounds."
+        status = Status(int(self._found.solution.status))
+        return (
+            status,
+            f"The solver did not converge ({status.name}). The best fit may lie at infinity; try bounds.",
+        )
 
     def _notes(self) -> list[str]:
-        stepped, fixed = np.isin(np.arange(len(self._coef)), list(self._thresholds)), np.equal(*self._limits)
+        stepped, fixed = self._stepped, np.equal(*self._limits)
         edges = [
             k
             for k, t in self._thresholds.items()
@@ -179,9 +183,6 @@ class NonlinearFit(LeastSquaresFit):
                 np.arange(len(fixed)), edges
             ),
         }
-        shared = [note for note in super()._notes() if "converge" not in note]
-        return (
-            [self._fault()] * (not self.converged)
-            + shared
-            + [f"{why}: {self._named(mask)}." for why, mask in lists.items() if mask.any()]
-        )
+        return super()._notes() + [
+            f"{why}: {self._named(mask)}." for why, mask in lists.items() if mask.any()
+        ]

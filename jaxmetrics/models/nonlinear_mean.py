@@ -16,6 +16,8 @@ from jaxmetrics.models.mean import Linearized, Mean
 from jaxmetrics.models.parameters import Parameters
 from jaxmetrics.models.variables import Columns
 
+_PROBE_ROWS = 7
+
 
 @dataclasses.dataclass(frozen=True)
 class OnVector:
@@ -53,6 +55,17 @@ class OnVector:
             return jax.device_get(
                 job(program, constants, theta.view(), X, *(self.pad(a, "constant") for a in others))
             )
+
+    def acts_row_by_row(self, theta: np.ndarray, X: np.ndarray) -> bool:
+        """If that is not known, a few rows show it: alone, they must have the same values and slopes."""
+        if self.row_wise:
+            return True
+        few = slice(None, None, -max(2, len(X) // _PROBE_ROWS))
+        try:
+            pairs = zip(self.with_jacobian(theta, X[few]), self.with_jacobian(theta, X), strict=True)
+        except (IndexError, TypeError, ValueError):
+            return False
+        return all(np.allclose(alone, whole[few], 1e-10, 0) for alone, whole in pairs)
 
     def values(self, theta: np.ndarray, X: np.ndarray) -> np.ndarray:
         return self.run(_values, theta, X)[: len(X)]
@@ -97,7 +110,7 @@ class NonlinearMean(Mean):
         self.names, self.terms = function.parameters.names, function.parameters.terms
 
     def predict(self, coef: np.ndarray, columns: Columns, n: int) -> Linearized:
-        X = self._reusable.matrix(columns, n)
+        X = self.matrix(columns, n)
         return (
             self.function.with_jacobian(coef, X)
             if self._gradients
@@ -109,7 +122,7 @@ class NonlinearMean(Mean):
         return shares @ values, shares @ jacobian
 
     def average_slope(self, coef: np.ndarray, columns: Columns, shares: np.ndarray, name: str) -> Linearized:
-        X = self._reusable.matrix(columns, len(shares))
+        X = self.matrix(columns, len(shares))
         move = np.zeros(X.shape)
         move[:, self._design.positions_with(name)] = self._column_slopes(name, columns).T
         if self._gradients:

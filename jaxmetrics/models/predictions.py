@@ -79,6 +79,8 @@ class Predictor(Estimates):
             columns = inputs_on_rows(inputs, rows)
         elif interval is None:
             return self.fitted.rename("estimate")
+        else:
+            sample.require_rows("an interval for each row")
 
         names = ["estimate", "se", "conf_low", "conf_high"] if interval else ["estimate"]
         table = np.full((len(frame), len(names)), np.nan)

@@ -29,6 +29,10 @@ class Problem:
     y: np.ndarray
     sample: Sample
 
+    def on(self, places: np.ndarray, y: np.ndarray, total: int | None = None) -> "Problem":
+        """Some of the rows, with an outcome that has a value for all of them."""
+        return Problem(self.formula, self.outcome, y[places], self.sample.subset(places, total))
+
 
 def read_formula(formula: str, frame: Frame, reserved: Iterable[Any] = ()) -> Parsed:
     """`.` leaves out the `reserved` columns, which have another role."""
@@ -62,7 +66,8 @@ def refuse_misplaced_lags(variables: Iterable[Variable], frame: Frame, timeline:
     if (
         gaps(columns, len(frame)).any()
         or (
-            np.diff(timeline.periods(Sample(frame, slice(None), {}, ones, ones, None, 0), reach=1)) != 1
+            np.diff(timeline.periods(Sample(frame, slice(None), {}, ones, ones, None, {}, None), reach=1))
+            != 1
         ).any()
     ):
         raise ValueError(
@@ -83,6 +88,8 @@ def pose(
     """Rows with a gap in a `needed` column are left out too. The last two results are `learn_design`'s."""
     if parsed.outcome is None:
         raise ValueError(f'the formula {formula!r} needs an outcome, as in "y ~ x"')
+    if len(parsed.outcomes) > 1:
+        raise ValueError("several outcomes are for ols, nls, quantreg and the penalised models")
     caller = callers_names()
     outcome, variables = Variable(parsed.outcome, frame, caller), variables_of(parsed, frame, caller)
     refuse_misplaced_lags([outcome, *variables.values()], frame, options.timeline)
@@ -103,7 +110,7 @@ def refuse_too_few_rows(sample: Sample, count: int, terms: Mapping[str, list[int
 
 def linear_problem(
     formula: str,
-    data: Any,
+    frame: Frame,
     weights: Any,
     freq_weights: Any,
     options: VcovOptions,
@@ -111,7 +118,6 @@ def linear_problem(
     wide: bool = False,
 ) -> tuple[Problem, Design, Staged]:
     """A `wide` model may have more columns than rows."""
-    frame = data if isinstance(data, Frame) else Frame(data)
     parsed = read_formula(
         formula,
         frame,

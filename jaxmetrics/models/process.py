@@ -1,17 +1,18 @@
 """Many quantiles of one model, and inference across them."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from jaxmetrics.core import Status
 from jaxmetrics.core._regression import regress
 from jaxmetrics.inference.hypotheses import HypothesisTest, critical_value, t_table, wald
 from jaxmetrics.inference.quantile import largest_statistics
 from jaxmetrics.inference.sandwich import Covariance
-from jaxmetrics.models.batch import Batch
+from jaxmetrics.models.batch import Batch, locate
 from jaxmetrics.models.design import INTERCEPT
 from jaxmetrics.models.quantile_errors import QuantileErrors
 from jaxmetrics.models.quantile_fit import NO_DENSITY, QuantileFit, Quantiles
@@ -48,6 +49,19 @@ class QuantileProcess(Batch, Resampled):
     def _fit(self, position: int) -> QuantileFit:
         return QuantileFit.of(self._all, position)
 
+    def __iter__(self) -> Iterator[QuantileFit]:
+        return map(self._fit, range(len(self)))
+
+    def _position(self, key: Any) -> int:
+        return locate(self._index, key)
+
+    def __getitem__(self, key: Any) -> QuantileFit:
+        return self._fit(self._position(key))
+
+    @property
+    def _failure(self) -> tuple[Status, str]:
+        return next(fit._failure for fit in self if not fit.converged)
+
     @property
     def _errors(self) -> QuantileErrors:
         return self._fit(0)._errors
@@ -77,15 +91,22 @@ class QuantileProcess(Batch, Resampled):
     def df_resid(self) -> int:
         return self._fit(0).df_resid
 
-    @property
-    def fitted(self) -> pd.DataFrame:
+    def _by_row(self, name: str) -> pd.DataFrame:
+        coefs, problem = self._all.solved.coef, self._problem
+        if stream := problem.sample.stream:
+            return stream.by_row(coefs, name).set_axis(self._index, axis=1)
+        fitted = self._all.model.fitted(coefs)
         return pd.DataFrame(
-            self._all.model.fitted(self._all.solved.coef).T, self._problem.sample.index, self._index
+            (problem.y - fitted if name == "resid" else fitted).T, problem.sample.index, self._index
         )
 
     @property
+    def fitted(self) -> pd.DataFrame:
+        return self._by_row("fitted")
+
+    @property
     def resid(self) -> pd.DataFrame:
-        return self.fitted.rsub(self._problem.y, axis=0)
+        return self._by_row("resid")
 
     @property
     def _point(self) -> pd.Series:
@@ -102,8 +123,9 @@ class QuantileProcess(Batch, Resampled):
 
     def predict(self, new_data: Any = None, *, rearrange: bool = False) -> pd.DataFrame:
         """A column per quantile. To `rearrange` sorts each row, so that the quantiles do not cross."""
-        table = self.fitted
-        if new_data is not None:
+        if new_data is None:
+            table = self.fitted
+        else:
             table = pd.concat([fit.predict(new_data) for fit in self], axis=1).set_axis(self._index, axis=1)
         if rearrange:
             if self._index.names != ["tau"]:
@@ -258,12 +280,6 @@ class QuantileProcess(Batch, Resampled):
         return dataclasses.replace(
             table, header=[["tau", *table.header[0][1:]]], facts=facts, notes=[*table.notes, *notes]
         )
-
-    def __repr__(self) -> str:
-        return self.summary().to_text()
-
-    def _repr_html_(self) -> str:
-        return self.summary().to_html()
 
     def plot(
         self,

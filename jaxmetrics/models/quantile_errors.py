@@ -9,9 +9,10 @@ import numpy as np
 from jaxmetrics.core._groups import Groups, group_sums
 from jaxmetrics.core._regression import Regression
 from jaxmetrics.inference import quantile
+from jaxmetrics.inference.grams import weighted_grams
 from jaxmetrics.inference.sandwich import Covariance
 from jaxmetrics.models.quantile_model import LinearQuantiles
-from jaxmetrics.models.vcov import Described, VcovOptions, groups_of
+from jaxmetrics.models.vcov import Described, VcovOptions
 
 
 def checked_method(options: VcovOptions) -> str:
@@ -45,11 +46,10 @@ class QuantileErrors:
 
     @functools.cached_property
     def clusters(self) -> tuple[str, Groups] | None:
-        sample = self.model.problem.sample
-        columns = [sample.option("cluster", given) for given in self.options.groupings(sample.frame)]
-        if len(columns) > 1 or (columns and columns[0].nunique() < 2):
+        found = self.options.clusters(self.model.problem.sample)
+        if len(found) > 1 or any(groups.limit < 2 for groups in found.values()):
             raise ValueError("for quantiles, cluster must be one column with at least two groups")
-        return (str(columns[0].name), groups_of(columns[0])) if columns else None
+        return next(iter(found.items()), None)
 
     @functools.cached_property
     def bandwidths(self) -> np.ndarray:
@@ -63,10 +63,10 @@ class QuantileErrors:
             y - self.model.fitted(self.coefs[k : k + 1])[0], y
         )
 
-    def _densities(self, chosen: slice) -> Any:
-        """A function of rows, for the `chosen` quantiles."""
-        model, method, counts = self.model, checked_method(self.options), self.model.problem.sample.counts
-        fits, widths, own = range(len(self.taus))[chosen], self.bandwidths[chosen], self.model.own_weights
+    def _densities(self, model: LinearQuantiles, chosen: slice) -> Any:
+        """A function of the rows of one of the model's `pieces`, for the `chosen` quantiles."""
+        method, counts = checked_method(self.options), model.problem.sample.counts
+        fits, widths, own = range(len(self.taus))[chosen], self.bandwidths[chosen], model.own_weights
         if self.beside is not None:
             low, high = (side[chosen] for side in np.split(self.beside, 2))
             floors = (
@@ -102,11 +102,23 @@ class QuantileErrors:
         )
         return lambda rows: np.outer(1 / np.where(slopes > 0, slopes, np.inf), np.ones_like(own[rows]))
 
+    def _breads(self, chosen: slice) -> quantile.Breads:
+        design, taus = self.designs[chosen.start or 0], self.taus[chosen]
+
+        def grams(piece: LinearQuantiles) -> np.ndarray:
+            densities, weights = (
+                self._densities(piece, chosen),
+                piece.problem.sample.weights * piece.own_weights,
+            )
+            Q = (piece.X if piece.is_linear else design.X) @ design.basis
+            return weighted_grams(Q, lambda rows: densities(rows) * weights[rows], len(taus))
+
+        return quantile.breads(design, functools.reduce(np.add, map(grams, self.model.pieces())), taus)
+
     @functools.cached_property
     def breads(self) -> quantile.Breads:
         every = [slice(None)] if self.model.is_linear else [slice(k, k + 1) for k in range(len(self.taus))]
-        parts = [quantile.breads(self.designs[k.start or 0], self._densities(k), self.taus[k]) for k in every]
-        return quantile.Breads(*map(np.concatenate, zip(*parts, strict=True)))
+        return quantile.Breads(*map(np.concatenate, zip(*map(self._breads, every), strict=True)))
 
     def _scores(self, k: int) -> np.ndarray:
         return self.model.problem.sample.weights * quantile.score_signs(self._resid(k), self.taus[k])
@@ -116,12 +128,20 @@ class QuantileErrors:
         design, effects = self.designs[k], self.designs[k].X * self._scores(k)[:, None]
         return np.where(self.breads.undetermined[k], np.nan, effects @ design.basis @ self.breads.bases[k].T)
 
+    @functools.cached_property
+    def _known_cluster_scores(self) -> dict[int, np.ndarray]:
+        return {}
+
     def _cluster_scores(self, k: int, groups: Groups) -> np.ndarray:
         """A fit shrinks each cluster's score by its leverage. Adding that back keeps intervals honest."""
-        design = self.designs[k]
-        sums = group_sums(design.X, self._scores(k), groups) @ design.basis
-        pull = np.einsum("ij,ij->i", design.X, (sums @ design.basis.T)[groups.codes])
-        return sums + group_sums(design.X, design.weights * pull, groups) @ design.basis
+        if k not in self._known_cluster_scores:
+            design = self.designs[k]
+            sums = group_sums(design.X, self._scores(k), groups) @ design.basis
+            pull = np.einsum("ij,ij->i", design.X, (sums @ design.basis.T)[groups.codes])
+            self._known_cluster_scores[k] = (
+                sums + group_sums(design.X, design.weights * pull, groups) @ design.basis
+            )
+        return self._known_cluster_scores[k]
 
     @property
     def df(self) -> int:

@@ -11,7 +11,7 @@ from jaxmetrics.models.design import INTERCEPT
 from jaxmetrics.models.fit import Fit
 from jaxmetrics.models.mean import Mean
 from jaxmetrics.models.quantile_errors import QuantileErrors, checked_method, neighbours
-from jaxmetrics.models.quantile_model import LinearQuantiles, PenalizedQuantiles, Solved
+from jaxmetrics.models.quantile_model import LinearQuantiles, PenalizedQuantiles, Solved, check_loss
 from jaxmetrics.models.resampled import Refit
 from jaxmetrics.models.sandwiched import Collinear
 from jaxmetrics.models.vcov import Described, VcovOptions
@@ -37,6 +37,8 @@ class Quantiles:
     def with_errors(self, options: VcovOptions, beside: np.ndarray | None = None) -> "Quantiles":
         if isinstance(self.model, PenalizedQuantiles):
             raise ValueError(PENALIZED)
+        if checked_method(options) != "nid" or options.cluster is not None:
+            self.model.problem.sample.require_rows("any covariance but nid without clusters")
         if checked_method(options) == "nid" and beside is None:
             known = self.errors.beside if self.errors else None
             beside = (
@@ -66,16 +68,14 @@ class Quantiles:
             or not model.is_linear
             or (self.errors is not None and self.errors.designs[0].spans(np.ones((len(y), 1))))
         )
-        centres = np.quantile(y, self.taus, weights=weights, method="inverted_cdf") * centred
-
-        def loss(resid: np.ndarray, tau: float) -> float:
-            return tau * (weights @ resid) - weights @ np.minimum(resid, 0)
-
-        totals = np.array([loss(y - centre, tau) for centre, tau in zip(centres, self.taus, strict=True)])
+        totals = model.losses_of_constant(self.taus, centred)
         losses = self.solved.loss
         if isinstance(model, PenalizedQuantiles):
             losses = np.array(
-                [loss(y - model.X @ coef, tau) for coef, tau in zip(self.solved.coef, self.taus, strict=True)]
+                [
+                    check_loss(y - model.X @ coef, tau, weights)
+                    for coef, tau in zip(self.solved.coef, self.taus, strict=True)
+                ]
             )
         return 1 - losses / np.where(totals > 0, totals, np.nan)
 
@@ -145,7 +145,11 @@ class QuantileFit(Collinear, Fit):
 
     def with_vcov(self, vcov: str | None = None, *, cluster: Any = None) -> "QuantileFit":
         """The same estimates with `"nid"`, `"ker"` or `"iid"` errors."""
-        return self.of(self._all.only(self._k).with_errors(VcovOptions(vcov, cluster)), 0)
+        options, known = VcovOptions(vcov, cluster), self._errors.beside
+        beside = (
+            None if known is None or checked_method(options) != "nid" else known[self._k :: len(known) // 2]
+        )
+        return self.of(self._all.only(self._k).with_errors(options, beside), 0)
 
     @property
     def _dependence(self) -> VcovOptions:

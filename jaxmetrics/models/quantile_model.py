@@ -2,12 +2,13 @@
 
 import dataclasses
 import functools
-import warnings
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxmetrics import core
+from jaxmetrics.core._fitting import quietly
 from jaxmetrics.core._regression import Regression, regress
 from jaxmetrics.inference.grams import invert, weighted_grams
 from jaxmetrics.models.nonlinear_mean import OnVector
@@ -15,6 +16,10 @@ from jaxmetrics.models.problem import Problem
 from jaxmetrics.models.shrunk import Penalization
 
 _MOST_STEPS = 500
+
+
+def check_loss(resid: np.ndarray, tau: float, weights: np.ndarray) -> float:
+    return float(weights @ (resid * (tau - (resid < 0))))
 
 
 class Solved(NamedTuple):
@@ -29,10 +34,24 @@ class Solved(NamedTuple):
 class LinearQuantiles:
     problem: Problem
     X: np.ndarray
+    known_design: Regression | None = dataclasses.field(default=None, kw_only=True)
 
     is_linear = True
 
-    @property
+    def pieces(self) -> Iterator["LinearQuantiles"]:
+        """The model on each batch of its rows."""
+        yield self
+
+    def losses_of_constant(self, taus: np.ndarray, centred: bool) -> np.ndarray:
+        """Of the best constant, or of zero."""
+        y, weights = self.problem.y, self.problem.sample.weights
+        uniform = weights.min() == weights.max()
+        centres = np.quantile(y, taus, weights=None if uniform else weights, method="inverted_cdf") * centred
+        return np.array(
+            [check_loss(y - centre, tau, weights) for centre, tau in zip(centres, taus, strict=True)]
+        )
+
+    @functools.cached_property
     def own_weights(self) -> np.ndarray:
         return self.problem.sample.weights / self.problem.sample.counts
 
@@ -43,7 +62,7 @@ class LinearQuantiles:
 
     @functools.cached_property
     def _shared_design(self) -> Regression:
-        return self._design(self.X)
+        return self.known_design or self._design(self.X)
 
     def design(self, coef: np.ndarray) -> Regression:
         """The derivative of the quantile function in the coefficients."""
@@ -112,10 +131,7 @@ class NonlinearQuantiles(LinearQuantiles):
 
     def _descend(self, tau: float, coef: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float, bool]:
         """Each step is the exact quantile fit of the residuals on the Jacobian, within a trusted box."""
-
-        def loss_of(resid: np.ndarray) -> float:
-            return float(weights @ (resid * (tau - (resid < 0))))
-
+        loss_of = functools.partial(check_loss, tau=tau, weights=weights)
         y, p = self.problem.y, len(coef)
         fitted, jacobian = self.function.with_jacobian(coef, self.X)
         radius = 4 * np.average(np.abs(y - fitted), weights=weights)
@@ -138,10 +154,7 @@ class NonlinearQuantiles(LinearQuantiles):
         return coef, loss_of(y - fitted), False
 
     def _solve(self, taus: np.ndarray, starts: np.ndarray, weights: np.ndarray) -> Solved:
-        with (
-            warnings.catch_warnings(action="ignore", category=core.ConvergenceWarning),
-            np.errstate(all="ignore"),
-        ):
+        with quietly(), np.errstate(all="ignore"):
             fits = [self._descend(tau, start, weights) for tau, start in zip(taus, starts, strict=True)]
         return Solved(*map(np.array, zip(*fits, strict=True)))
 

@@ -1,7 +1,6 @@
 """What follows from refitting a model under new weights: the bootstrap, and the influence of rows."""
 
 import dataclasses
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxmetrics._arguments import checked_count
-from jaxmetrics.core import ConvergenceWarning
+from jaxmetrics.core._fitting import quietly
 from jaxmetrics.inference.resampling import fewest_to_flip, resample
 from jaxmetrics.models.bootstrap import Bootstrap, choose_scheme
 from jaxmetrics.models.problem import Problem
@@ -35,16 +34,6 @@ class SignFlip:
             return f"No set of up to half the rows was found that changes the sign of {self.term}."
         removed = f"{len(self.rows):,} row(s), {self.share:.2%} of the sample"
         return f"Removing {removed}, takes {self.term} from {self.before:.4g} to {self.after:.4g}."
-
-
-def quietly(refit: Refit) -> Refit:
-    """A failed refit is counted, not warned about."""
-
-    def call(multipliers: np.ndarray) -> np.ndarray:
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            return refit(multipliers)
-
-    return call
 
 
 class Resampled:
@@ -97,10 +86,11 @@ class Resampled:
             chunk_size: How many draws are in memory at once.
             progress: Whether a long run shows a bar.
         """
+        self._problem.sample.require_rows("the bootstrap")
         reps, point = checked_count("reps", reps, 2), self._point
         chunk = None if chunk_size is None else checked_count("chunk_size", chunk_size, 1)
         scheme, label = choose_scheme(self._problem.sample, self._dependence, method, cluster, block)
-        refit = quietly(self._wild_refits() if scheme.method == "wild" else self._refits())
+        refit = quietly()(self._wild_refits() if scheme.method == "wild" else self._refits())
         cost = len(point) // len(point.index.unique(-1))
         draws = resample(scheme, refit, reps, checked_count("seed", seed, 0), cost, chunk, progress).reshape(
             reps, -1
@@ -111,6 +101,7 @@ class Resampled:
 
     def influence(self) -> pd.DataFrame:
         """The coefficients' derivatives in a multiplier of each row's weight: about what the row adds."""
+        self._problem.sample.require_rows("influence")
         point = self._point
         effects = self._influence().reshape(len(self._problem.y), -1)
         return pd.DataFrame(np.where(point.isna(), np.nan, effects), self._problem.sample.index, point.index)
@@ -124,7 +115,7 @@ class Resampled:
         effects, k, refit = (
             self.influence()[term].to_numpy(),
             point.index.get_loc(term),
-            quietly(self._deletions()),
+            quietly()(self._deletions()),
         )
         if not point[term] or not np.isfinite(effects).all():
             raise ValueError(f"{term} is zero or has no influence measure, so its sign cannot be followed")

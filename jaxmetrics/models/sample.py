@@ -1,12 +1,16 @@
 """The rows that a fit uses: one mask for the outcome, regressors, weights, clusters and time."""
 
 import dataclasses
-from collections.abc import Iterable
+import functools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from jaxmetrics.core._groups import Groups, intersect
+from jaxmetrics.core._regression import Regression
+from jaxmetrics.inference.sandwich import Covariance, sandwich
 from jaxmetrics.models.factors import refuse_nonfinite
 from jaxmetrics.models.frames import Frame, numbers
 from jaxmetrics.models.variables import Columns, Variable
@@ -48,6 +52,28 @@ def inputs_on_rows(columns: Columns, rows: Rows) -> dict[str, pd.Series]:
     return kept
 
 
+def groups_of(*columns: pd.Series) -> Groups:
+    """Numbered without gaps, for the combinations of values that occur."""
+    each = [Groups(codes, len(distinct)) for codes, distinct in map(pd.factorize, columns)]
+    return each[0] if len(each) == 1 else groups_of(functools.reduce(intersect, each).codes)
+
+
+class _SomeRows(Mapping[str, pd.Series]):
+    """Taken on request, since a group's fit seldom needs them."""
+
+    def __init__(self, columns: Columns, rows: np.ndarray) -> None:
+        self._columns, self._rows = columns, rows
+
+    def __getitem__(self, name: str) -> pd.Series:
+        return on_rows(self._columns[name], self._rows)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __len__(self) -> int:
+        return len(self._columns)
+
+
 @dataclasses.dataclass(frozen=True)
 class Weighting:
     name: str
@@ -66,14 +92,21 @@ class Sample:
     weights: np.ndarray
     counts: np.ndarray
     weighting: Weighting | None
-    missing: int
+    left_out: Mapping[str, int]
+    """How many rows, for each reason."""
+    stream: Any
+    """If the rows only stand in for the data."""
 
     def __len__(self) -> int:
         return len(self.weights)
 
     @property
     def index(self) -> pd.Index:
+        self.require_rows("this")
         return self.frame.index[self.rows]
+
+    def require_rows(self, what: str) -> None:
+        """Raise unless the rows are the data's own."""
 
     @property
     def has_frequencies(self) -> bool:
@@ -81,24 +114,33 @@ class Sample:
 
     def option(self, role: str, given: Any) -> pd.Series:
         """Another column on the rows used."""
+        self.require_rows(role)
         column = self.frame.option(role, given)
-        if count := gaps([column], len(column))[self.rows].sum():
+        if count := pd.isna(column.array[self.rows]).sum():
             raise ValueError(
                 f"{role} {column.name!r} is missing in {count} of the fit's rows; fit again without them"
             )
         return on_rows(column, self.rows)
 
-    def subset(self, keep: np.ndarray) -> "Sample":
-        places = np.flatnonzero(keep)
-        rows, columns = np.arange(len(self.frame))[self.rows][places], inputs_on_rows(self.columns, places)
+    def sandwich(self, fit: Regression, kind: str, clusters: Sequence[Any]) -> Covariance:
+        return sandwich(fit, kind, [groups_of(self.option("cluster", given)) for given in clusters])
+
+    def subset(self, places: np.ndarray, total: int | None = None) -> "Sample":
+        """Those rows of the sample, which are what is left of `total` in the data."""
+        reasons = " or ".join(why for why, count in self.left_out.items() if count)
         return dataclasses.replace(
-            self, rows=rows, columns=columns, weights=self.weights[keep], counts=self.counts[keep]
+            self,
+            rows=places if isinstance(self.rows, slice) else self.rows[places],
+            columns=_SomeRows(self.columns, places),
+            weights=self.weights[places],
+            counts=self.counts[places],
+            left_out={reasons: total - len(places)} if total else {},
         )
 
     def describe(self) -> str:
-        zeros = len(self.frame) - self.missing - len(self)
-        counts = {"with missing values": self.missing, "of weight zero": zeros}
-        left_out = [f"{count:,} row{'s' * (count > 1)} {why}" for why, count in counts.items() if count]
+        left_out = [
+            f"{count:,} row{'s' * (count > 1)} {why}" for why, count in self.left_out.items() if count
+        ]
         return f"{self.counts.sum():,.0f}" + (f" (left out: {', '.join(left_out)})" if left_out else "")
 
 
@@ -116,7 +158,12 @@ def checked_weights(column: pd.Series, frequencies: bool = False) -> np.ndarray:
 
 
 def select_rows(
-    frame: Frame, variables: Iterable[Variable], weights: Any, freq_weights: Any, others: Iterable[pd.Series]
+    frame: Frame,
+    variables: Iterable[Variable],
+    weights: Any,
+    freq_weights: Any,
+    others: Iterable[pd.Series],
+    allow_empty: bool = False,
 ) -> Sample:
     """Leave out each row that has weight zero, or a gap in an input, its weight or one of `others`."""
     if weights is not None and freq_weights is not None:
@@ -135,12 +182,14 @@ def select_rows(
     missing = gaps((column for _, column in needed), n)
     rows = rows_where(~missing & (values > 0))
     values = values[rows]
-    if not len(values):
+    if not len(values) and not allow_empty:
         counts = {name: column.isna().sum() for name, column in needed}
         causes = [f"{name!r} is missing in {count}" for name, count in counts.items() if count]
         causes += ["the weight is zero in the rest"] * (not missing.all())
         raise ValueError(f"no rows are left of {n}" + (f": {', '.join(causes)}" if causes else ""))
     counts_used = values if freq_weights is not None or weighting is None else np.ones(len(values))
-    return Sample(
-        frame, rows, inputs_on_rows(inputs, rows), values, counts_used, weighting, int(missing.sum())
-    )
+    left_out = {
+        "with missing values": int(missing.sum()),
+        "of weight zero": int(n - missing.sum() - len(values)),
+    }
+    return Sample(frame, rows, inputs_on_rows(inputs, rows), values, counts_used, weighting, left_out, None)

@@ -1,7 +1,6 @@
 """The searches of a nonlinear fit: from one start, from several, and over thresholds."""
 
 import dataclasses
-import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from jaxmetrics import core
 from jaxmetrics._arguments import namespace
+from jaxmetrics.core._fitting import quietly
 from jaxmetrics.inference.threshold import Profile, likelihood_ratios
 from jaxmetrics.models.nonlinear_mean import OnVector
 from jaxmetrics.models.sample import Sample
@@ -52,7 +52,7 @@ class Search:
             pad(self.sample.weights, "constant"),
             tuple(limits) if np.isfinite(limits).any() else None,
         )
-        with warnings.catch_warnings(action="ignore", category=core.ConvergenceWarning):
+        with quietly():
             return solver(
                 self.function,
                 start,

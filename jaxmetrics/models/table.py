@@ -1,5 +1,6 @@
 """Several fits side by side."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,9 +8,16 @@ from jaxmetrics._arguments import checked_count
 from jaxmetrics.models.batch import Batch
 from jaxmetrics.models.design import INTERCEPT
 from jaxmetrics.models.fit import Fit
+from jaxmetrics.models.grouped import Grouped
 from jaxmetrics.models.terms import canonical, spellings, squeeze
 from jaxmetrics.report.estimates import Column, side_by_side
 from jaxmetrics.report.table import Table
+
+
+def _headings(fit: Any) -> list[str]:
+    if isinstance(fit, Grouped):
+        return list(itertools.compress(fit._headings(), fit._standing()))
+    return [""] * (len(fit) if isinstance(fit, Batch) else 1)
 
 
 def table(
@@ -24,18 +32,19 @@ def table(
     """Fits in columns, aligned by term. The result has `to_text`, `to_markdown`, `to_html` and `to_latex`.
 
     Args:
-        fits: The models. Several quantiles take a column each.
-        names: A heading for each. By default (1), (2) and so on.
+        fits: The models. Several quantiles or groups take a column each.
+        names: A heading for each. By default a group's label, or (1), (2) and so on.
         terms: The coefficients to show, in order. By default all, with the intercept last.
         labels: Text to show for a term or an outcome.
         digits: Decimals. By default three, or enough for two digits of each standard error.
         stars: Whether to mark p-values below 0.1, 0.05 and 0.01.
         title: A line above the table.
     """
+    headings = [heading for fit in fits for heading in _headings(fit)]
     fits = tuple(one for fit in fits for one in (fit if isinstance(fit, Batch) else [fit]))
     if not fits or not all(isinstance(fit, Fit) for fit in fits):
         raise TypeError("table takes one or more fits, as in table(fit1, fit2) or table(*fits)")
-    names = [f"({k + 1})" for k in range(len(fits))] if names is None else names
+    names = [heading or f"({k + 1})" for k, heading in enumerate(headings)] if names is None else names
     if len(names) != len(fits):
         raise ValueError(f"names must have an entry for each of the {len(fits)} fits; got {len(names)}")
     known: dict[str, None] = {}

@@ -116,6 +116,21 @@ class Variable:
         nodes = list(ast.walk(self.expression.tree))
         return any(map(_uses_row_order, nodes)) and "groupby" not in map(_called, nodes)
 
+    @property
+    def looks_across_rows(self) -> bool:
+        """Whether it takes values from other rows, within groups or not."""
+        nodes = list(ast.walk(self.expression.tree))
+        return any(map(_uses_row_order, nodes)) or "groupby" in map(_called, nodes)
+
+    @property
+    def has_learnt(self) -> bool:
+        """Whether it remembers something of a column, such as its mean or a spline's knots."""
+        aliases = [*dict(self.expression.columns), *self._aliases]
+        return any(lifted.has_learnt for lifted in self._lifted.values()) or any(
+            any(alias in call for alias in aliases) and (not isinstance(value, dict) or bool(value))
+            for call, value in self._memory.items()
+        )
+
     def codes_input(self, name: str) -> bool:
         """Whether this is the input `name` itself, or `C()` of it."""
         tree = self.expression.tree

@@ -121,6 +121,22 @@ def coefficients(estimates: pd.DataFrame, level: float, ax: Any) -> Any:
     return ax
 
 
+def ranked_coefficients(estimates: pd.DataFrame, term: str, level: float, ax: Any) -> Any:
+    """For more fits than can be named."""
+    ax, estimates, places = _axes(ax), estimates.sort_values("estimate"), np.arange(1, len(estimates) + 1)
+    ax.axhline(0, color="black", linewidth=0.8)
+    ax.vlines(
+        places,
+        estimates.conf_low,
+        estimates.conf_high,
+        color=_DATA,
+        linewidth=0.5,
+        label=f"{100 * level:g}% interval",
+    )
+    ax.plot(places, estimates.estimate, color=_MODEL, linewidth=2, label="estimate")
+    return _finish(ax, "fits, in order of the estimate", term)
+
+
 def fit_over_data(
     x: pd.Series,
     y: pd.Series,

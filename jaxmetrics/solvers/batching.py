@@ -10,8 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.sharding import Mesh, PartitionSpec
 
 from jaxmetrics._execution import in_transformation, on_cpu
+from jaxmetrics.solvers.devices import AXIS, current_mesh, place
 from jaxmetrics.solvers.implicit import SAVE_SEARCH_RESULTS
 
 _CPU_CHUNK_ELEMENTS = 2**16
@@ -20,6 +22,12 @@ _TASK_BYTES = 2**22
 _TASKS_PER_CORE = 8
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def workers() -> int:
+    """How many parts of a batch run at once. On a mesh it is the same in every process."""
+    mesh = current_mesh()
+    return CORES if mesh is None else mesh.size
 
 
 def chunk_size(elements_per_fit: int, *, on_cpu_at_most: int = 64) -> int:
@@ -59,6 +67,25 @@ def _map_chunks(function: Callable[..., Any], batch: Any, shared: tuple[Any, ...
     return jax.tree.map(lambda leaf: leaf.reshape(parts * chunk, *leaf.shape[2:])[:count], results)
 
 
+@functools.partial(jax.jit, static_argnames=("function", "chunk", "mesh"))
+def _map_shares(function: Callable[..., Any], batch: Any, shared: Any, chunk: int, mesh: Mesh) -> Any:
+    def of_share(share: Any, shared: Any) -> Any:
+        return lax.all_gather(_map_chunks(function, share, shared, chunk), AXIS, tiled=True)
+
+    split, whole = PartitionSpec(AXIS), PartitionSpec()
+    return jax.shard_map(of_share, mesh=mesh, in_specs=(split, whole), out_specs=whole, check_vma=False)(
+        batch, shared
+    )
+
+
+def _on_mesh(function: Callable[..., Any], batch: Any, shared: Any, chunk: int, mesh: Mesh) -> Any:
+    count = _length(batch)
+    items = np.minimum(np.arange(count + -count % mesh.size), count - 1)
+    batch = place(jax.tree.map(lambda leaf: leaf[items], batch), mesh, PartitionSpec(AXIS))
+    results = _map_shares(function, batch, place(shared, mesh, PartitionSpec()), chunk, mesh)
+    return jax.tree.map(lambda leaf: np.asarray(leaf)[:count], results)
+
+
 def _on_every_core(task: Callable[[int], Any], arguments: Sequence[int]) -> list[Any]:
     """XLA keeps a loop of small steps on one core, so host threads run several such loops at once."""
     x64 = jax.config.read("jax_enable_x64")
@@ -76,6 +103,8 @@ def batch_map(function: Callable[..., Any], batch: Any, *shared: Any, chunk: int
 
     `function` is a key of the compilation cache, so it must not be made anew for each call.
     """
+    if (mesh := current_mesh()) is not None and _length(batch) > 1:
+        return _on_mesh(function, batch, shared, chunk, mesh)
     if in_transformation() or not on_cpu():
         return _map_chunks(function, batch, shared, chunk)
 

@@ -37,7 +37,7 @@ def try_cholesky(product: Array) -> tuple[Array, Array]:
     return R, inflation < jnp.finfo(R.dtype).eps ** -0.35
 
 
-def _triangularize(X: Array, row_scale: Array) -> Array:
+def triangularize(X: Array, row_scale: Array) -> Array:
     """The upper triangular R with `R'R = Z'Z`, for `Z = diag(row_scale) X` with no more columns than rows."""
 
     def absorb(R: Array, block: Array, _: Array) -> Array:
@@ -45,8 +45,12 @@ def _triangularize(X: Array, row_scale: Array) -> Array:
 
     if X.size < _LARGE:
         return jnp.linalg.qr(X * row_scale[:, None], mode="r")
-    R, trusted = try_cholesky(gram(X, row_scale)[0])
-    return lax.cond(trusted, lambda: R, lambda: fold_rows(absorb, jnp.zeros_like(R), X, row_scale))
+    product = gram(X, row_scale)[0]
+    empty = jnp.diag((jnp.diagonal(product) == 0) & (product == 0).all(0)).astype(X.dtype)
+    R, trusted = try_cholesky(product + empty)
+    # A column whose squares underflow also has a zero product.
+    trusted &= lax.cond(empty.any(), lambda: ((row_scale @ jnp.abs(X)) @ empty == 0).all(), lambda: True)
+    return lax.cond(trusted, lambda: R - empty, lambda: fold_rows(absorb, jnp.zeros_like(R), X, row_scale))
 
 
 def _decide_rank(R: Array) -> Factor:
@@ -68,7 +72,7 @@ def _decide_rank(R: Array) -> Factor:
 
 def factorize(X: Array, weights: Array) -> Factor:
     X, weights = lax.stop_gradient((X, weights))
-    return _decide_rank(_triangularize(X, jnp.sqrt(weights)))
+    return _decide_rank(triangularize(X, jnp.sqrt(weights)))
 
 
 class LeastSquares(NamedTuple):

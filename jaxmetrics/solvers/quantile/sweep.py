@@ -10,7 +10,8 @@ from jax import Array, lax
 
 from jaxmetrics._arguments import namespace
 from jaxmetrics._execution import in_transformation, on_cpu
-from jaxmetrics.solvers.batching import CORES, batch_map, chunk_size
+from jaxmetrics.solvers.batching import batch_map, chunk_size, workers
+from jaxmetrics.solvers.devices import current_mesh
 from jaxmetrics.solvers.quantile.band import band_size, solve_on_bands
 from jaxmetrics.solvers.quantile.program import Attempt, Plane, Rows, starting_plane, starting_residuals
 from jaxmetrics.solvers.quantile.simplex import simplex
@@ -100,11 +101,9 @@ def solve_quantiles(rows: Rows, y: Array, weights: Array, taus: Array) -> Certif
     """Sort `taus` and split them into runs that are solved side by side, each moving away from the median."""
     count, together = len(taus), chunk_size(16 * rows.Q.shape[1], on_cpu_at_most=1)
     if not on_cpu():
-        runs = together
-    elif in_transformation():
-        runs = 1
+        runs = together * (1 if current_mesh() is None else workers())
     else:
-        runs = CORES
+        runs = 1 if in_transformation() else workers()
     length = -(-count // max(1, min(runs, count // _SHORTEST_RUN)))
     runs = -(-count // length)
 

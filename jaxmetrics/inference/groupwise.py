@@ -1,0 +1,109 @@
+"""Least squares with its standard errors on one padded group of rows, for `map_groups`."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxmetrics.core._groups import Groups
+from jaxmetrics.core._regression import Regression, bread_root
+from jaxmetrics.core.multistart import best_of_starts
+from jaxmetrics.core.nls import Model, fit_nonlinear
+from jaxmetrics.inference.sandwich import sandwich
+from jaxmetrics.solvers.batching import batch_map, chunk_size
+from jaxmetrics.solvers.least_squares import Factor, factorize, solve_least_squares
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    kind: str
+    has_intercept: bool = False
+
+
+class Rows(NamedTuple):
+    X: Any
+    Y: Any
+    """A column per outcome."""
+    weights: Any
+    counts: Any
+    clusters: tuple[Any, ...] = ()
+    """Numbered from zero within each group."""
+    periods: Any = None
+
+    def only(self, real: Array) -> "Rows":
+        return self._replace(weights=self.weights * real, counts=self.counts * real)
+
+
+def _figures(fit: Regression, rows: Rows, lags: Any, plan: Plan) -> dict[str, Array]:
+    clusters = [Groups(codes, len(codes)) for codes in rows.clusters]
+    covariance = sandwich(fit, plan.kind, clusters, rows.periods, lags)
+    se = covariance.standard_errors()
+    return {
+        "se": jnp.where(fit.dropped, jnp.nan, se),
+        "df": covariance.df,
+        "loss": fit.rss,
+        "df_resid": fit.df_resid,
+        "sigma": jnp.sqrt(fit.rss / fit.df_resid),
+        "settled": jnp.isfinite(se).all() & jnp.isfinite(lags),
+    }
+
+
+def _over_outcomes(function: Any, items: Any, rows: Rows, *shared: Any) -> dict[str, Array]:
+    if rows.Y.shape[1] > 1:
+        return batch_map(function, items, rows, *shared, chunk=chunk_size(rows.X.size + len(rows.X)))
+    one = function(jax.tree.map(lambda leaf: leaf[0], items), rows, *shared)
+    return jax.tree.map(lambda leaf: leaf[None], one)
+
+
+def _linear_outcome(y: Array, rows: Rows, factor: Factor, basis: Array, lags: Any, plan: Plan) -> Any:
+    X, weights = rows.X, rows.weights
+    solution = solve_least_squares(factor, X, y, weights)
+    fit = Regression(X, y - X @ solution.coef, weights, rows.counts, basis, factor.dropped)
+    figures = _figures(fit, rows, lags, plan)
+    centred = True if plan.has_intercept else fit.spans(jnp.ones((len(y), 1)))
+    shifted = y - y[0]
+    total = weights @ jnp.where(centred, shifted - weights @ shifted / weights.sum(), y) ** 2
+    r2 = jnp.where(total > 0, jnp.maximum(1 - fit.rss / total, 0), jnp.nan)
+    return figures | {
+        "coef": jnp.where(factor.dropped, jnp.nan, solution.coef),
+        "r2": r2,
+        "adj_r2": 1 - (1 - r2) * (fit.nobs - centred) / fit.df_resid,
+        "settled": figures["settled"] & solution.accurate,
+    }
+
+
+@jax.jit
+def linear(item: tuple[Rows, Array, Any], plan: Plan) -> dict[str, Array]:
+    """The outcomes share one factorisation."""
+    rows, lags = item[0].only(item[1]), item[2]
+    factor = factorize(rows.X, rows.weights)
+    return _over_outcomes(_linear_outcome, rows.Y.T, rows, factor, bread_root(*factor), lags, plan)
+
+
+def _nonlinear_outcome(item: tuple[Array, Array], rows: Rows, model: Model, lags: Any, plan: Plan) -> Any:
+    (y, starts), X, weights = item, rows.X, rows.weights
+    if len(starts) == 1:
+        solution = fit_nonlinear(None, X, y, weights, model._replace(start=starts[0]))
+    else:
+        solution = best_of_starts(None, X, y, weights, (starts, model, None))
+    coef = solution.coef
+    held = (
+        jnp.zeros(len(coef), bool) if model.bounds is None else (coef[None] == jnp.stack(model.bounds)).any(0)
+    )
+    jacobian = jax.jacfwd(model.program, 1)(model.constants, coef, X)
+    jacobian = jnp.where(jnp.isnan(jacobian) | held[None], 0, jacobian)
+    factor, resid = factorize(jacobian, weights), y - model.program(model.constants, coef, X)
+    fit = Regression(jacobian, resid, weights, rows.counts, bread_root(*factor), factor.dropped)
+    figures = _figures(fit, rows, lags, plan)
+    identified = solution.converged & (factor.dropped == held).all()
+    return figures | {"coef": coef, "settled": figures["settled"] & identified}
+
+
+@jax.jit
+def nonlinear(item: tuple[Rows, Array, Any], model: Model, plan: Plan) -> dict[str, Array]:
+    """The group's own part is its lags and its `(outcomes, starts, p)` starts."""
+    rows, (lags, starts) = item[0].only(item[1]), item[2]
+    return _over_outcomes(_nonlinear_outcome, (rows.Y.T, starts), rows, model, lags, plan)
