@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 import numpy as np
 
-from benchmarks.measure import MissingPeerError, measure
+from benchmarks.measure import MissingPeerError, measure, print_cells
 from benchmarks.rows import ROWS
 
 HEADINGS = [
@@ -20,10 +20,6 @@ HEADINGS = [
     "peak MB",
     "check",
 ]
-
-
-def _print_cells(cells):
-    print("| " + " | ".join(cells) + " |", flush=True)
 
 
 def run_row(row, seed, repeats):
@@ -41,7 +37,7 @@ def run_row(row, seed, repeats):
         ratio = f"{peer.warm / ours.warm:.2f}x{'' if fast else ' TOO SLOW'}" if right else "WRONG"
     aims = " / ".join(f"{aim:g}x" if aim else "-" for aim in (row.least, row.target))
     costs = [f"{ours.first:.1f}", f"{ours.peak_megabytes:.0f}"]
-    _print_cells([row.title, row.peer, peer_time, f"{ours.warm:.3f}", ratio, aims, *costs, remark])
+    print_cells([row.title, row.peer, peer_time, f"{ours.warm:.3f}", ratio, aims, *costs, remark])
     return passed
 
 
@@ -55,8 +51,7 @@ def main():
         parser.error(f"no such row: {', '.join(sorted(unknown))}")
 
     print(f"jax {version('jax')}, Python {sys.version.split()[0]}, seed {args.seed}\n")
-    _print_cells(HEADINGS)
-    _print_cells(["---"] * len(HEADINGS))
+    print_cells(HEADINGS, heading=True)
     passed = [run_row(ROWS[name], args.seed, args.repeats) for name in args.rows or ROWS]
     return 0 if all(passed) else 1
 

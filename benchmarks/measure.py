@@ -29,6 +29,21 @@ class Timing(NamedTuple):
     peak_megabytes: float = np.nan
 
 
+def print_cells(cells, heading=False):
+    """A row of a Markdown table."""
+    print("| " + " | ".join(cells) + " |" + ("\n|" + " --- |" * len(cells)) * heading, flush=True)
+
+
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def in_own_process(function, *arguments):
+    # A fork server is small, so its children do not inherit this process's peak memory.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
 def _time_here(name, folder, repeats):
     call = getattr(contenders, name)(**np.load(folder / "data.npz"))
     seconds = []
@@ -36,18 +51,15 @@ def _time_here(name, folder, repeats):
         began = time.perf_counter()
         answer = call()
         seconds.append(time.perf_counter() - began)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return Timing(answer, min(seconds[1:]), seconds[0], peak)
+    return Timing(answer, min(seconds[1:]), seconds[0], peak_megabytes())
 
 
 def _time_python(name, data, folder, repeats):
     np.savez(folder / "data.npz", **data)
-    # A fork server is small, so its children do not inherit this process's peak memory.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
-        try:
-            return pool.submit(_time_here, name, folder, repeats).result()
-        except ModuleNotFoundError as error:
-            raise MissingPeerError(str(error)) from None
+    try:
+        return in_own_process(_time_here, name, folder, repeats)
+    except ModuleNotFoundError as error:
+        raise MissingPeerError(str(error)) from None
 
 
 def _time_r(name, data, folder, repeats):

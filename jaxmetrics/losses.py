@@ -21,8 +21,8 @@ def sum_of_squares(resid: Array, weights: Array) -> Array:
     return (weights * resid**2).sum()
 
 
-def sum_of_checks(resid: Array, tau: Array, weights: Array) -> Array:
-    return (weights * jnp.where(resid < 0, (tau - 1) * resid, tau * resid)).sum()
+def sum_of_checks(resid: Any, tau: Any, weights: Any) -> Any:
+    return (weights * (resid * (tau - (resid < 0)))).sum()
 
 
 def penalty(coef: Array, l1: ArrayLike, l2: ArrayLike) -> Array:

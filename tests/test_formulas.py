@@ -218,7 +218,7 @@ def test_numbers_kept_as_text_are_refused(formula, odd):
         ("lwage ~", "nothing after"),
         ("lwage ~ 0", "no terms"),
         ("lwage ~ lwage + educ", "also a regressor"),
-        ("lwage + wage ~ educ", "one outcome"),
+        ("lwage + wage ~ educ", "for a fit to each, cbind"),
         ("kids ~ educ", "'kids' must hold numbers"),
         ("poly(wage, 2) ~ educ", r"one column; it has shape \(526, 2\)"),
         ("lwage ~ I(educ.mean())", "value for each of 526 rows"),

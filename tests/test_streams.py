@@ -11,8 +11,7 @@ from pyarrow import dataset
 from support import check_loss, close, highs_loss, same_fit
 
 import jaxmetrics as jm
-from jaxmetrics.core import _passes
-from jaxmetrics.models import stream
+from jaxmetrics.models import quantile_stream, stream
 
 FORMULA = "y ~ x + log(size) + kind"
 N = 6000
@@ -21,7 +20,7 @@ N = 6000
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
     monkeypatch.setattr(stream, "_CHUNK_ELEMENTS", 2**14)
-    monkeypatch.setattr(_passes, "_SUBSAMPLE_ELEMENTS", 2**13)
+    monkeypatch.setattr(quantile_stream, "_SUBSAMPLE_ELEMENTS", 2**13)
 
 
 @pytest.fixture(scope="module")

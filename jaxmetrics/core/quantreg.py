@@ -1,15 +1,18 @@
 """Linear quantile regression."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmetrics._arguments import checked, shaped
+from jaxmetrics._arguments import checked, namespace, shaped
+from jaxmetrics._execution import on_cpu
 from jaxmetrics._precision import full_precision
-from jaxmetrics.core._data import linear_data
+from jaxmetrics.core._bands import solve_if_tall
+from jaxmetrics.core._data import Data, checked_linear_data, on_device
 from jaxmetrics.core._fitting import Estimator, conclude, fit_batch
 from jaxmetrics.core.solution import Solution, status_of
 from jaxmetrics.losses import sum_of_checks
@@ -79,6 +82,14 @@ def _fit(design: _Design, X: Array, y: Array, weights: Array, tau: Array) -> Sol
     return _solutions(certificates, design.factor, X, y, weights, tau)
 
 
+_QUANTILES = Estimator(_prepare, _fit)
+
+
+def _on_all_rows(X: np.ndarray, y: np.ndarray, tau: Any, weights: np.ndarray) -> Solution:
+    data = on_device(Data(X, y, weights, False, np.dtype(float)))
+    return jax.device_get(fit_batch(_QUANTILES, data, np.asarray(tau)))
+
+
 @full_precision("X", "y")
 def quantreg(X: ArrayLike, y: ArrayLike, tau: ArrayLike, *, weights: ArrayLike | None = None) -> Solution:
     """Minimise `sum w u (tau - 1{u < 0})`, where `u = y - X b`, exactly.
@@ -101,9 +112,12 @@ def quantreg(X: ArrayLike, y: ArrayLike, tau: ArrayLike, *, weights: ArrayLike |
     array([[ 4.],
            [15.]])
     """
-    data = linear_data(X, y, weights, needs_more_rows=True)
+    data = checked_linear_data(X, y, weights, needs_more_rows=True)
     levels = shaped("tau", tau, (), ("L",))
     levels, invalid = checked(
         "tau", levels, data.dtype, lambda t: (t > 0) & (t < 1), "strictly between 0 and 1"
     )
-    return conclude(fit_batch(Estimator(_prepare, _fit), data, levels), data, invalid)
+    solution = None
+    if on_cpu() and not data.batched and namespace(*data[:3], levels) is np:
+        solution = solve_if_tall(data.x, data.y, levels, data.weights, _on_all_rows)
+    return conclude(solution or fit_batch(_QUANTILES, on_device(data), levels), data, invalid)

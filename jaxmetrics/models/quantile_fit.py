@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from jaxmetrics.core._regression import Regression
+from jaxmetrics.losses import sum_of_checks
 from jaxmetrics.models.design import INTERCEPT
 from jaxmetrics.models.fit import Fit
 from jaxmetrics.models.mean import Mean
 from jaxmetrics.models.quantile_errors import QuantileErrors, checked_method, neighbours
-from jaxmetrics.models.quantile_model import LinearQuantiles, PenalizedQuantiles, Solved, check_loss
+from jaxmetrics.models.quantile_model import LinearQuantiles, PenalizedQuantiles, Solved
 from jaxmetrics.models.resampled import Refit
 from jaxmetrics.models.sandwiched import Collinear
 from jaxmetrics.models.vcov import Described, VcovOptions
@@ -73,7 +74,7 @@ class Quantiles:
         if isinstance(model, PenalizedQuantiles):
             losses = np.array(
                 [
-                    check_loss(y - model.X @ coef, tau, weights)
+                    sum_of_checks(y - model.X @ coef, tau, weights)
                     for coef, tau in zip(self.solved.coef, self.taus, strict=True)
                 ]
             )

@@ -11,15 +11,12 @@ from jaxmetrics import core
 from jaxmetrics.core._fitting import quietly
 from jaxmetrics.core._regression import Regression, regress
 from jaxmetrics.inference.grams import invert, weighted_grams
+from jaxmetrics.losses import sum_of_checks
 from jaxmetrics.models.nonlinear_mean import OnVector
 from jaxmetrics.models.problem import Problem
 from jaxmetrics.models.shrunk import Penalization
 
 _MOST_STEPS = 500
-
-
-def check_loss(resid: np.ndarray, tau: float, weights: np.ndarray) -> float:
-    return float(weights @ (resid * (tau - (resid < 0))))
 
 
 class Solved(NamedTuple):
@@ -48,7 +45,7 @@ class LinearQuantiles:
         uniform = weights.min() == weights.max()
         centres = np.quantile(y, taus, weights=None if uniform else weights, method="inverted_cdf") * centred
         return np.array(
-            [check_loss(y - centre, tau, weights) for centre, tau in zip(centres, taus, strict=True)]
+            [sum_of_checks(y - centre, tau, weights) for centre, tau in zip(centres, taus, strict=True)]
         )
 
     @functools.cached_property
@@ -131,7 +128,7 @@ class NonlinearQuantiles(LinearQuantiles):
 
     def _descend(self, tau: float, coef: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float, bool]:
         """Each step is the exact quantile fit of the residuals on the Jacobian, within a trusted box."""
-        loss_of = functools.partial(check_loss, tau=tau, weights=weights)
+        loss_of = functools.partial(sum_of_checks, tau=tau, weights=weights)
         y, p = self.problem.y, len(coef)
         fitted, jacobian = self.function.with_jacobian(coef, self.X)
         radius = 4 * np.average(np.abs(y - fitted), weights=weights)

@@ -1,14 +1,13 @@
 """The rows that a fit uses: one mask for the outcome, regressors, weights, clusters and time."""
 
 import dataclasses
-import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxmetrics.core._groups import Groups, intersect
+from jaxmetrics.core._groups import Groups
 from jaxmetrics.core._regression import Regression
 from jaxmetrics.inference.sandwich import Covariance, sandwich
 from jaxmetrics.models.factors import refuse_nonfinite
@@ -52,10 +51,9 @@ def inputs_on_rows(columns: Columns, rows: Rows) -> dict[str, pd.Series]:
     return kept
 
 
-def groups_of(*columns: pd.Series) -> Groups:
-    """Numbered without gaps, for the combinations of values that occur."""
-    each = [Groups(codes, len(distinct)) for codes, distinct in map(pd.factorize, columns)]
-    return each[0] if len(each) == 1 else groups_of(functools.reduce(intersect, each).codes)
+def groups_of(column: Any) -> Groups:
+    codes, distinct = pd.factorize(column)
+    return Groups(codes, len(distinct))
 
 
 class _SomeRows(Mapping[str, pd.Series]):

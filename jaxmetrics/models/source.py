@@ -1,7 +1,7 @@
 """An Arrow dataset or a Polars lazy frame, read a chunk of rows at a time."""
 
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -15,9 +15,10 @@ class Source:
         self._empty = data.clear().collect() if self._is_polars else data.schema.empty_table()
         self.header = Frame(self._empty)
 
-    def _pieces(self, columns: list[str], rows: int) -> Iterable[Any]:
+    def _pieces(self, columns: list[str], rows: int) -> Iterator[Any]:
         if self._is_polars:
-            return self._data.select(columns).collect_batches(chunk_size=rows)
+            yield from self._data.select(columns).collect_batches(chunk_size=rows)
+            return
         import pyarrow as pa
         from pyarrow import dataset
 
@@ -27,8 +28,9 @@ class Source:
             options["fragment_scan_options"] = dataset.ParquetFragmentScanOptions(
                 pre_buffer=False, use_buffered_stream=True, buffer_size=2**20
             )
-        batches = self._data.to_batches(columns=columns, batch_size=rows, **options)
-        return (pa.Table.from_batches([batch]) for batch in batches)
+        for batch in self._data.to_batches(columns=columns, batch_size=rows, **options):
+            yield pa.Table.from_batches([batch])
+        pa.default_memory_pool().release_unused()
 
     def chunks(self, names: Collection[str], rows: int) -> Iterator[nw.DataFrame[Any]]:
         """Each has exactly `rows` rows, but for the last."""

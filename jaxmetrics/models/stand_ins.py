@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxmetrics.core._condensing import Condenser
-from jaxmetrics.core._groups import group_sums, group_totals
+from jaxmetrics.core._groups import Groups, group_sums, group_totals
 from jaxmetrics.core._regression import Regression
 from jaxmetrics.core._staging import Staged, side_by_side
 from jaxmetrics.inference.sandwich import Covariance, robust_covariance, robust_sum, sandwich
@@ -16,12 +16,20 @@ from jaxmetrics.models.problem import Problem
 from jaxmetrics.models.sample import Sample, groups_of
 from jaxmetrics.models.stream import Stream
 
-_LEAST_CELLS_TO_MERGE = 2**16
 
+class _Numbering:
+    """Numbers labels in the order in which they first appear."""
 
-def _summed(cells: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    joined = pd.concat(cells)
-    return joined.groupby(level=list(range(joined.index.nlevels)), sort=False).sum()
+    seen: pd.Index = pd.Index([])
+
+    def __call__(self, labels: Any) -> np.ndarray:
+        codes, distinct = pd.factorize(labels)
+        distinct = pd.Index(np.asarray(distinct))
+        places = self.seen.get_indexer(distinct)
+        if (new := places < 0).any():
+            places[new] = len(self.seen) + np.arange(new.sum())
+            self.seen = self.seen.append(distinct[new]) if len(self.seen) else distinct
+        return places.astype(np.int64)[codes]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,29 +47,33 @@ class StandIns(Sample):
             own = problem.sample
             yield own, fit._replace(X=X, resid=problem.y - X @ coef, weights=own.weights, counts=own.counts)
 
-    def _cluster_scores(self, fit: Regression, clusters: Sequence[str]) -> pd.DataFrame:
-        """Summed within each combination of the clusters, with the count of observations last."""
-        cells: list[pd.DataFrame] = []
+    def _clustered(self, fit: Regression, kind: str, clusters: Sequence[str]) -> Covariance:
+        """Scores summed within each combination of the clusters give the same sandwich as the rows."""
+        numberings, cells = [_Numbering() for _ in clusters], _Numbering()
+        table = np.zeros((0, fit.X.shape[1] + 1))
         for sample, batch in self._regressions(fit, clusters):
-            columns = [sample.option("cluster", name) for name in clusters]
-            groups = groups_of(*columns)
-            rows = np.zeros(groups.limit, int)
-            rows[groups.codes] = np.arange(len(sample))
+            codes = [
+                number(sample.option("cluster", name))
+                for number, name in zip(numberings, clusters, strict=True)
+            ]
+            within, places = pd.factorize(codes[0] if len(codes) == 1 else cells(codes[0] << 32 | codes[1]))
+            if places.max() >= len(table):
+                table = np.pad(table, ((0, places.max() * 3 // 2 + 1 - len(table)), (0, 0)))
+            groups = Groups(within, len(places))
             sums = group_sums(batch.X, batch.weights * batch.resid, groups)
-            labels = pd.MultiIndex.from_arrays([np.asarray(column.array[rows]) for column in columns])
-            cells.append(pd.DataFrame(np.column_stack([sums, group_totals(batch.counts, groups)]), labels))
-            if sum(map(len, cells)) > max(2 * len(cells[0]), _LEAST_CELLS_TO_MERGE):
-                cells = [_summed(cells)]
-        return _summed(cells)
+            table[places] += np.column_stack([sums, group_totals(batch.counts, groups)])
+        keys = (
+            [np.arange(len(numberings[0].seen))]
+            if len(clusters) == 1
+            else divmod(cells.seen.to_numpy(), 2**32)
+        )
+        table, ones = table[: len(keys[0])], np.ones(len(keys[0]))
+        summed = fit._replace(X=table[:, :-1], resid=ones, weights=ones, counts=table[:, -1])
+        return sandwich(summed, kind, list(map(groups_of, keys)))
 
     def sandwich(self, fit: Regression, kind: str, clusters: Sequence[Any]) -> Covariance:
         if clusters:
-            cells = self._cluster_scores(fit, clusters)
-            table, ones = cells.to_numpy(), np.ones(len(cells))
-            groups = [groups_of(cells.index.get_level_values(k)) for k in range(len(clusters))]
-            return sandwich(
-                fit._replace(X=table[:, :-1], resid=ones, weights=ones, counts=table[:, -1]), kind, groups
-            )
+            return self._clustered(fit, kind, clusters)
         if kind == "iid":
             return sandwich(fit, kind)
         return robust_covariance(

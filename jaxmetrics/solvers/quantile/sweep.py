@@ -17,7 +17,7 @@ from jaxmetrics.solvers.quantile.program import Attempt, Plane, Rows, starting_p
 from jaxmetrics.solvers.quantile.simplex import simplex
 from jaxmetrics.solvers.stages import DONE, choose, run_stages
 
-_SHORTEST_RUN = 4
+_SHORTEST_RUN, _RUN_STEP = 4, 64
 
 
 class Certificate(NamedTuple):
@@ -79,7 +79,7 @@ def _solve_next(
     )
     settled = attempt.optimal | (method is _solve_on_all_rows)
     return _Progress(
-        jnp.where(solved + settled == len(taus), DONE, (~settled).astype(jnp.int32)),
+        jnp.where((solved + settled == len(taus)) | jnp.isnan(taus[solved + settled]), DONE, (~settled).astype(jnp.int32)),
         solved + settled,
         choose(settled, attempt.plane, plane),
         jax.tree.map(lambda run, one: run.at[solved].set(one), certificates, certificate),
@@ -87,6 +87,7 @@ def _solve_next(
 
 
 def _sweep(taus: Array, rows: Rows, start: _Start) -> Certificate:
+    """`taus` may end in NaN, which are not solved."""
     (p, n), count = rows.Q.shape, len(taus)
     methods = [solve_on_bands, _solve_on_all_rows] if n > 3 * band_size(n, p) else [_solve_on_all_rows]
     # NumPy arrays, since making JAX's outside a compiled function would compile.
@@ -115,6 +116,8 @@ def solve_quantiles(rows: Rows, y: Array, weights: Array, taus: Array) -> Certif
     ranks = np.arange(runs * length).reshape(runs, length)
     ranks = xp.where(ascending[:, :1] + ascending[:, -1:] < 1, ranks[:, ::-1], ranks)
     start = _begin(rows, y, weights)
-    certificates = batch_map(_sweep, ascending.ravel()[ranks], rows, start, chunk=together)
+    spare = -length % _RUN_STEP if xp is np and on_cpu() else 0  # so that any count shares one compilation
+    padded = xp.pad(ascending.ravel()[ranks], ((0, 0), (0, spare)), constant_values=np.nan)
+    certificates = batch_map(_sweep, padded, rows, start, chunk=together)
     places = ranks.ravel()[xp.argsort(order)]  # reversing a run twice restores it
-    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[places], certificates)
+    return jax.tree.map(lambda leaf: leaf[places // length, places % length], certificates)
