@@ -6,6 +6,7 @@ from importlib.metadata import version
 
 import numpy as np
 
+from benchmarks import floors
 from benchmarks.measure import MissingPeerError, measure, print_cells
 from benchmarks.rows import ROWS
 
@@ -14,9 +15,11 @@ HEADINGS = [
     "peer",
     "peer (s)",
     "ours (s)",
+    "floor (s)",
     "ratio",
     "least / target",
     "first call (s)",
+    "with the cache (s)",
     "peak MB",
     "check",
 ]
@@ -25,7 +28,7 @@ HEADINGS = [
 def run_row(row, seed, repeats):
     """Print the row, and return whether it passed."""
     data = row.make(np.random.default_rng(seed))
-    ours = measure(row.ours, data, repeats)
+    ours = measure(row.ours, data, repeats, cached=row.ours != "script")
     try:
         peer = measure(row.peer, data, repeats)
     except MissingPeerError as error:
@@ -36,8 +39,9 @@ def run_row(row, seed, repeats):
         passed, peer_time = right and fast, f"{peer.warm:.3f}"
         ratio = f"{peer.warm / ours.warm:.2f}x{'' if fast else ' TOO SLOW'}" if right else "WRONG"
     aims = " / ".join(f"{aim:g}x" if aim else "-" for aim in (row.least, row.target))
-    costs = [f"{ours.first:.1f}", f"{ours.peak_megabytes:.0f}"]
-    print_cells([row.title, row.peer, peer_time, f"{ours.warm:.3f}", ratio, aims, *costs, remark])
+    costs = [f"{ours.first:.1f}", f"{ours.cached:.1f}".replace("nan", ""), f"{ours.peak_megabytes:.0f}"]
+    floor = f"{seconds:.2g}" if (seconds := floors.seconds(row.ours, data)) else ""
+    print_cells([row.title, row.peer, peer_time, f"{ours.warm:.3f}", floor, ratio, aims, *costs, remark])
     return passed
 
 
@@ -50,7 +54,12 @@ def main():
     if unknown := set(args.rows) - set(ROWS):
         parser.error(f"no such row: {', '.join(sorted(unknown))}")
 
-    print(f"jax {version('jax')}, Python {sys.version.split()[0]}, seed {args.seed}\n")
+    print(f"jax {version('jax')}, Python {sys.version.split()[0]}, seed {args.seed}")
+    print(
+        "{:.0f} GFLOP/s in a float64 product, {:.0f} GB/s in reading\n".format(
+            *np.divide(floors.rates(), 1e9)
+        )
+    )
     print_cells(HEADINGS, heading=True)
     passed = [run_row(ROWS[name], args.seed, args.repeats) for name in args.rows or ROWS]
     return 0 if all(passed) else 1

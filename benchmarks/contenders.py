@@ -24,7 +24,7 @@ def quantreg(X, y, tau):
 def quantreg_bootstrap(X, y, tau, draws):
     from jaxmetrics import quantreg
 
-    formula, frame = _formula_and_frame(X, y)
+    formula, frame = formula_and_frame(X, y)
     return lambda: quantreg(formula, frame, tau).bootstrap(int(draws), progress=False).se.to_numpy()
 
 
@@ -34,7 +34,7 @@ def ols(X, y):
     return lambda: _coef(core.ols(X, y))
 
 
-def _formula_and_frame(X, y, **others):
+def formula_and_frame(X, y, **others):
     import pandas as pd
 
     regressors = {f"x{k}": X[:, k] for k in range(1, X.shape[1])}
@@ -44,21 +44,35 @@ def _formula_and_frame(X, y, **others):
 def ols_clustered(X, y, group):
     from jaxmetrics import ols
 
-    formula, frame = _formula_and_frame(X, y, group=group.astype(int))
+    formula, frame = formula_and_frame(X, y, group=group.astype(int))
     return lambda: ols(formula, frame, cluster="group").se.to_numpy()
+
+
+def ols_by_group(X, y, group):
+    from jaxmetrics import ols
+
+    formula, frame = formula_and_frame(X, y, group=group.astype(int))
+    return lambda: ols(formula, frame, by="group").se.to_numpy().ravel()
+
+
+def quantreg_by_group(X, y, group, tau):
+    from jaxmetrics import quantreg
+
+    formula, frame = formula_and_frame(X, y, group=group.astype(int))
+    return lambda: quantreg(formula, frame, tau, by="group").coef.to_numpy().ravel()
 
 
 def ols_hac(X, y, lags):
     from jaxmetrics import ols
 
-    formula, frame = _formula_and_frame(X, y)
+    formula, frame = formula_and_frame(X, y)
     return lambda: ols(formula, frame, vcov="HAC", lags=int(lags)).se.to_numpy()
 
 
 def statsmodels_hac(X, y, lags):
     from statsmodels.formula.api import ols
 
-    formula, frame = _formula_and_frame(X, y)
+    formula, frame = formula_and_frame(X, y)
     options = {"maxlags": int(lags), "use_correction": True}
     return lambda: ols(formula, frame).fit(cov_type="HAC", cov_kwds=options).bse.to_numpy()
 
@@ -66,7 +80,7 @@ def statsmodels_hac(X, y, lags):
 def prais(X, y):
     from jaxmetrics import AR, fgls
 
-    formula, frame = _formula_and_frame(X, y, t=np.arange(len(y)))
+    formula, frame = formula_and_frame(X, y, t=np.arange(len(y)))
     return lambda: fgls(formula, frame, AR(1, time="t")).coef.to_numpy()
 
 
@@ -160,14 +174,14 @@ def statsmodels_script():
 def ols_bootstrap(X, y, draws):
     from jaxmetrics import ols
 
-    formula, frame = _formula_and_frame(X, y)
+    formula, frame = formula_and_frame(X, y)
     return lambda: ols(formula, frame).bootstrap(int(draws), progress=False).se.to_numpy()
 
 
 def quantreg_errors(X, y, tau):
     from jaxmetrics import quantreg
 
-    formula, frame = _formula_and_frame(X, y)
+    formula, frame = formula_and_frame(X, y)
     return lambda: quantreg(formula, frame, tau).se.to_numpy().ravel()
 
 

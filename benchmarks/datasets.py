@@ -17,6 +17,19 @@ def clustered(rng, n, p, clusters):
     return data | {"y": data["y"] + rng.normal(size=clusters)[data["group"].astype(int)]}
 
 
+def grouped(rng, groups, rows, p, **extra):
+    return linear(rng, groups * rows, p, group=rng.permutation(np.arange(groups * rows) % groups), **extra)
+
+
+def untidy(rng, n, p):
+    """A constant, then by turns correlated (0.95), skewed, tied and 0/1 columns, with heavy-tailed errors."""
+    common, own = rng.normal(size=(n, 1)), rng.normal(size=(n, p))
+    kinds = [0.975 * common + 0.22 * own, np.exp(own), np.round(2 * own), own + common > 1]
+    X = np.choose((np.arange(p) - 1) % len(kinds), kinds)
+    X[:, 0] = 1
+    return {"X": X, "y": X @ rng.normal(size=p) + (1 + X[:, 2] / 2) * rng.standard_t(4, n)}
+
+
 def serial(rng, n, p):
     from scipy.signal import lfilter
 

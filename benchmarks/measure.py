@@ -1,6 +1,7 @@
 """Time one contender in a process of its own, so that its first call and its memory are its own."""
 
 import multiprocessing
+import os
 import resource
 import shutil
 import subprocess
@@ -27,6 +28,8 @@ class Timing(NamedTuple):
     warm: float
     first: float = np.nan
     peak_megabytes: float = np.nan
+    cached: float = np.nan
+    """The first call in a new process that finds the compiled code on disk."""
 
 
 def print_cells(cells, heading=False):
@@ -44,22 +47,36 @@ def in_own_process(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
-def _time_here(name, folder, repeats):
-    call = getattr(contenders, name)(**np.load(folder / "data.npz"))
+def best_time(call, repeats):
+    """The last answer, the first call's time and the best of the later ones."""
     seconds = []
     for _ in range(1 + repeats):
         began = time.perf_counter()
         answer = call()
         seconds.append(time.perf_counter() - began)
-    return Timing(answer, min(seconds[1:]), seconds[0], peak_megabytes())
+    return answer, seconds[0], min(seconds[1:], default=np.nan)
 
 
-def _time_python(name, data, folder, repeats):
+def _time_here(name, folder, repeats, cached):
+    if cached:
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder / "compiled")
+        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    call = getattr(contenders, name)(**np.load(folder / "data.npz"))
+    answer, first, warm = best_time(call, repeats)
+    return Timing(answer, warm, first, peak_megabytes())
+
+
+def _time_python(name, data, folder, repeats, cached):
     np.savez(folder / "data.npz", **data)
     try:
-        return in_own_process(_time_here, name, folder, repeats)
+        timing = in_own_process(_time_here, name, folder, repeats, cached)
     except ModuleNotFoundError as error:
         raise MissingPeerError(str(error)) from None
+    return (
+        timing._replace(cached=in_own_process(_time_here, name, folder, 0, cached).first)
+        if cached
+        else timing
+    )
 
 
 def _time_r(name, data, folder, repeats):
@@ -78,7 +95,8 @@ def _time_r(name, data, folder, repeats):
     return Timing(values[1:], values[0])
 
 
-def measure(name, data, repeats):
+def measure(name, data, repeats, cached=False):
     with tempfile.TemporaryDirectory() as folder:
-        timer = _time_r if name.startswith("R:") else _time_python
-        return timer(name.removeprefix("R:"), data, Path(folder), repeats)
+        if name.startswith("R:"):
+            return _time_r(name.removeprefix("R:"), data, Path(folder), repeats)
+        return _time_python(name, data, Path(folder), repeats, cached)

@@ -25,6 +25,12 @@ peers <- list(
     fit$coefficients
   }),
   fixest = list("fixest", function() se(feols(model, grouped, cluster = ~group, nthreads = 0))),
+  split = list("fixest", function() sapply(feols(model, grouped, split = ~group, vcov = "iid"), se)),
+  rq_loop = list("quantreg", function() {
+    sapply(split(grouped, grouped$group), function(rows) {
+      summary(rq(model, tau, rows), se = "nid")$coefficients[, 1]
+    })
+  }),
   pfnb = list("quantreg", function() rq.fit.pfnb(X, y, tau)$coefficients),
   pfn = list("quantreg", function() rq.fit.pfn(X, y, tau)$coefficients),
   pxy = list("quantreg", function() {

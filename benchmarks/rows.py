@@ -160,6 +160,16 @@ ROWS = {
             checks.same_values,
         ),
     ),
+    "ols-groups": Row(
+        "OLS by group, 1,000 groups of 100 rows, p=5",
+        partial(datasets.grouped, groups=1000, rows=100, p=5),
+        *("ols_by_group", "R:split", checks.same_values, 20, 100),
+    ),
+    "median-groups": Row(
+        "median with nid errors by group, 1,000 groups of 100 rows, p=5",
+        partial(datasets.grouped, groups=1000, rows=100, p=5, tau=0.5),
+        *("quantreg_by_group", "R:rq_loop", checks.same_values, None, 2),
+    ),
     "script": Row(
         "a script that prints the wage equation",
         *(lambda rng: {}, "script", "statsmodels_script", checks.same_values, None, 0.8),

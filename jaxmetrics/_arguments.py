@@ -70,6 +70,11 @@ def nan_if(bad: Any, value: Any) -> Any:
     return namespace(bad, value).where(bad, np.nan, value)
 
 
+def nonzero_or_one(size: Any) -> Any:
+    """A size that is safe to divide by."""
+    return namespace(size).where(size > 0, size, 1)
+
+
 def checked(
     name: str, values: Any, dtype: Any, valid: Callable[[Any], Any], expected: str
 ) -> tuple[Any, Any]:

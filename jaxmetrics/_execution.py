@@ -18,6 +18,11 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
+def on_host() -> bool:
+    """Whether arrays are concrete and in main memory, so that BLAS can pass over their rows."""
+    return on_cpu() and not in_transformation()
+
+
 def is_spread(array: Any) -> bool:
     """Whether this is a concrete array on more than one device."""
     concrete = isinstance(array, jax.Array) and not isinstance(array, jax.core.Tracer)

@@ -17,7 +17,7 @@ from jaxmetrics._precision import full_precision, working_dtype
 __all__ = ["check", "nlls", "penalized", "weighted_sse"]
 
 
-def sum_of_squares(resid: Array, weights: Array) -> Array:
+def sum_of_squares(resid: Any, weights: Any) -> Any:
     return (weights * resid**2).sum()
 
 

@@ -47,7 +47,8 @@ def test_two_hundred_sample_sizes_compile_a_handful_of_times(rng, compilations):
     X, y = regression(rng, 1400, 2)
     for n in range(400, 1400, 5):
         core.ols(X[:n], y[:n])
-    assert 1 <= compilations.count("jit(fit_least_squares)") <= 4
+        core.ridge(X[:n], y[:n], 0.1)
+    assert 1 <= max(map(compilations.count, compilations)) <= 4
 
 
 @every_estimator

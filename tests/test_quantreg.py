@@ -127,3 +127,18 @@ def test_coefficients_have_no_slope_in_tau_and_the_loss_has_the_sum_of_residuals
     fit, slope = jax.jvp(lambda tau: core.quantreg(X, y, tau), (0.31,), (1.0,))
     assert (slope.coef == 0).all()
     assert float(slope.loss) == pytest.approx(np.sum(y - X @ np.asarray(fit.coef)), rel=1e-10)
+
+
+@pytest.mark.parametrize("outcome", ["skewed", "whole numbers", "rare dummy"])
+def test_few_quantiles_of_many_rows_equal_the_fit_on_all_rows(rng, outcome):
+    X, y = regression(rng, 300_000, 3)
+    weights = rng.integers(0, 4, len(y))
+    if outcome == "rare dummy":
+        X[:, 2] = np.arange(len(y)) < 4
+    y = np.round(y) if outcome == "whole numbers" else y * np.exp(X[:, 1] / 2)
+    X[:, 1] = np.round(X[:, 1]) if outcome == "whole numbers" else X[:, 1]
+    on_band = core.quantreg(X, y, [0.3, 0.301], weights=weights)
+    on_all = core.quantreg(X, y, [0.3, 0.301, 0.8, 0.9], weights=weights)
+    assert on_band.converged.all()
+    np.testing.assert_allclose(on_band.loss, on_all.loss[:2], rtol=1e-12)
+    np.testing.assert_allclose(check_loss(X, y, on_band.coef[0], 0.3, weights), on_all.loss[0], rtol=1e-12)

@@ -28,7 +28,9 @@ class Model:
         self.sample = self.on_columns(subsample.rows())
         self._error = _FIRST_RUNG * (subsample.threshold * mean_leverage) ** 0.5
         some = self.sample.X[:: max(len(self.sample.y) // 4096, 1)]
-        self.last_rung = max((rung for rung, rows in self.rungs(some) if len(rows) > _RARE * len(some)), default=0)
+        self.last_rung = max(
+            (rung for rung, rows in self.rungs(some) if len(rows) > _RARE * len(some)), default=0
+        )
         """The rows above it are so few that they all join the band."""
 
     def margin(self, taus: Any) -> Any:

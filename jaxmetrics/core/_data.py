@@ -96,10 +96,6 @@ def checked_linear_data(X: Any, y: Any, weights: Any, *, needs_more_rows: bool, 
     return screen("X", X, y, weights, working_dtype(X, y), outcome)
 
 
-def linear_data(X: Any, y: Any, weights: Any, *, needs_more_rows: bool) -> Data:
-    return on_device(checked_linear_data(X, y, weights, needs_more_rows=needs_more_rows))
-
-
 def on_device(data: Data) -> Data:
     """With `X` on the device. A single fit's rows are padded, with weight zero."""
     n, p = data.x.shape

@@ -11,21 +11,17 @@ from jax.scipy.linalg import solve_triangular
 
 from jaxmetrics._arguments import checked_count
 from jaxmetrics.core._groups import checked_groups
+from jaxmetrics.core._moments import Moments, pose_parts
 from jaxmetrics.core._penalized import penalized_solution
-from jaxmetrics.core._staging import padded_length
 from jaxmetrics.core._standardize import (
     Options,
     Outcome,
     Standardized,
-    from_moments,
-    pose_from_moments,
     scaled_columns,
 )
 from jaxmetrics.core.elastic_net import ELASTIC_NET, solve_elastic_net
 from jaxmetrics.core.ridge import RIDGE
 from jaxmetrics.core.solution import Solution
-from jaxmetrics.solvers.batching import batch_map
-from jaxmetrics.solvers.blocks import gram
 from jaxmetrics.solvers.penalized.spectral import decompose, solve_ridge
 
 Arrays = tuple[Array, Array, Array]
@@ -67,53 +63,8 @@ def make_folds(folds: Any, used: np.ndarray, seed: int, ordered: bool) -> Folds:
     return Folds(parts, tested, every[None] < tested[:, None] if ordered else every[None] != tested[:, None])
 
 
-class Moments(NamedTuple):
-    """Each part's total weight, and its sums and products of `[X, y]` about `origin`."""
-
-    origin: Array
-    weights: Array
-    sums: Array
-    products: Array
-
-
 @jax.jit
-def _part_moments(members: tuple[Array, Array], data: Arrays, origin: Array) -> tuple[Array, Array, Array]:
-    (rows, real), (X, y, weights) = members, data
-    root = jnp.sqrt(weights[rows] * real)
-    products, sums = gram(jnp.column_stack([X[rows], y[rows]]), root, origin)
-    return root @ root, sums, products
-
-
-@jax.jit
-def _origin(X: Array, y: Array, weights: Array) -> Array:
-    return jnp.append(weights @ X, weights @ y) / weights.sum()
-
-
-def moments_by_part(data: Arrays, parts: np.ndarray) -> Moments:
-    """The one pass over the data that all the folds share."""
-    sizes = np.bincount(parts)
-    places = np.arange(padded_length(int(sizes.max()), data[0].shape[1]))[None]
-    rows = np.argsort(parts, kind="stable")[
-        np.minimum((sizes.cumsum() - sizes)[:, None] + places, len(parts) - 1)
-    ]
-    origin = _origin(*data)
-    return Moments(origin, *batch_map(_part_moments, (rows, places < sizes[:, None]), data, origin))
-
-
-def pose_parts(moments: Moments, chosen: Array, options: Options) -> tuple[Standardized, Outcome]:
-    """The problem on the `chosen` parts. Adding them, unlike taking one from the whole, loses no digits."""
-    shares = chosen / (chosen @ moments.weights)
-    drift, products = shares @ moments.sums, jnp.tensordot(shares, moments.products, 1)
-    design = from_moments(shares, moments.origin[:-1], drift[:-1], products[:-1, :-1], options)
-    mean = moments.origin + drift
-    offset = jnp.where(options.intercept, 0, mean)
-    with_y = products[-1] - drift * drift[-1] + offset * offset[-1]
-    return design, pose_from_moments(
-        design, mean[-1] - offset[-1], jnp.maximum(with_y[-1], 0), with_y[:-1], options
-    )
-
-
-def _ridge_from_gram(design: Standardized, outcome: Outcome, data: Arrays, options: Options) -> Solution:
+def _ridge_from_gram(design: Standardized, outcome: Outcome, data: None, options: Options) -> Solution:
     G, problem = design.gram[0], outcome.problem
     jitter = design.dropped + 4 * len(G) * jnp.finfo(G.dtype).eps
     R = lax.linalg.cholesky(G + jnp.diag(jitter), symmetrize_input=False).T
@@ -124,36 +75,48 @@ def _ridge_from_gram(design: Standardized, outcome: Outcome, data: Arrays, optio
     )
 
 
-def fit_from_moments(
-    is_ridge: bool, item: Any, moments: Moments, data: Arrays, options: Options
-) -> tuple[Solution, Array]:
+def fit_from_moments(is_ridge: bool, item: Any, moments: Moments, options: Options) -> tuple[Solution, Array]:
     """A fold's path, and its sum of squared errors on the part that it tests."""
     training, tested, lam, l1_ratio = item
     options = options._replace(lam=lam, l1_ratio=l1_ratio)
     design, outcome = pose_parts(moments, training.astype(lam.dtype), options)
-    path = (_ridge_from_gram if is_ridge else solve_elastic_net)(design, outcome, data, options)
-    slopes = jnp.column_stack([-path.coef, jnp.ones_like(lam)])
+    path = (_ridge_from_gram if is_ridge else solve_elastic_net)(design, outcome, None, options)
+    return path, _squared_errors(path, moments, tested)
+
+
+@jax.jit
+def _squared_errors(path: Solution, moments: Moments, part: Array) -> Array:
+    slopes = jnp.column_stack([-path.coef, jnp.ones_like(path.intercept)])
     shift = slopes @ moments.origin - path.intercept
-    squares = (slopes @ moments.products[tested] * slopes).sum(1)
-    return path, jnp.maximum(
-        squares + shift * (2 * slopes @ moments.sums[tested] + shift * moments.weights[tested]), 0
-    )
+    squares = (slopes @ moments.products[part] * slopes).sum(1)
+    return jnp.maximum(squares + shift * (2 * slopes @ moments.sums[part] + shift * moments.weights[part]), 0)
 
 
 def fit_from_rows(
-    is_ridge: bool, item: Any, parts: Array, data: Arrays, options: Options
+    is_ridge: bool, item: Any, shared: tuple[Array, Arrays], options: Options
 ) -> tuple[Solution, Array]:
     """The same from the rows, which also gives derivatives and needs no p x p matrix."""
-    (training, tested, lam, l1_ratio), (X, y, weights) = item, data
+    (training, tested, lam, l1_ratio), (parts, (X, y, weights)) = item, shared
     options, estimator = options._replace(lam=lam, l1_ratio=l1_ratio), RIDGE if is_ridge else ELASTIC_NET
-    kept = weights * training[parts]
+    kept = _training_weights(weights, training, parts)
     path = estimator.fit(estimator.prepare(X, kept, options), X, y, kept, options)
-    return path, (y[None] - path.intercept[:, None] - path.coef @ X.T) ** 2 @ (weights * (parts == tested))
+    return path, _squared_errors_of_rows(path, (X, y, weights), parts, tested)
+
+
+@jax.jit
+def _training_weights(weights: Array, training: Array, parts: Array) -> Array:
+    return weights * training[parts]
+
+
+@jax.jit
+def _squared_errors_of_rows(path: Solution, data: Arrays, parts: Array, tested: Array) -> Array:
+    X, y, weights = data
+    return (y[None] - path.intercept[:, None] - path.coef @ X.T) ** 2 @ (weights * (parts == tested))
 
 
 @functools.cache
 def fold_fitter(fit: Any, is_ridge: bool) -> Any:
-    return jax.jit(functools.partial(fit, is_ridge))
+    return functools.partial(fit, is_ridge)
 
 
 @jax.jit

@@ -93,11 +93,14 @@ def penalized_solution(
     iterations: Array,
     design: Standardized,
     outcome: Outcome,
-    data: tuple[Array, Array, Array],
+    data: tuple[Array, Array, Array] | None,
     options: Options,
     loss_multiple: int = 1,
 ) -> Solution:
-    """Check `(L, p)` coefficients of the standardised problem, and return them in the user's units."""
+    """Check `(L, p)` coefficients of the standardised problem, and return them in the user's units.
+
+    Without `data` they have no derivatives.
+    """
     scaled, iterations = found((scaled, iterations))
     problem = outcome.problem
 
@@ -116,8 +119,10 @@ def penalized_solution(
     optimality, loss = over_penalties((scaled, problem.correlation(scaled), outcome.lam))
     intercept = outcome.center - scaled @ (design.center * design.inverse_length)
 
-    batch = (options.lam.ravel(), scaled, jnp.stack([intercept, loss], 1))
-    scaled, summary = batch_map(_differentiable, batch, design, data, options, chunk=chunk_size(data[0].size))
+    summary = jnp.stack([intercept, loss], 1)
+    if data is not None:
+        batch, chunk = (options.lam.ravel(), scaled, summary), chunk_size(data[0].size)
+        scaled, summary = batch_map(_differentiable, batch, design, data, options, chunk=chunk)
     status = status_of((optimality <= tolerance(scaled.dtype)) & jnp.isfinite(loss))
     coef, dropped = scaled * design.inverse_length[None], jnp.broadcast_to(design.dropped, scaled.shape)
     solution = Solution(

@@ -9,9 +9,8 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from jaxmetrics._arguments import namespace
-from jaxmetrics.core._staging import Staged, side_by_side, to_device
 from jaxmetrics.core.ols import fit_least_squares
-from jaxmetrics.solvers.least_squares import Factor, LeastSquares, factorize, solve_least_squares
+from jaxmetrics.solvers.least_squares import LeastSquares, factorize, solve_least_squares
 
 _IN_SPAN = 1e-7
 
@@ -61,33 +60,12 @@ class Regression(NamedTuple):
         return (self.weights @ rest**2 <= _IN_SPAN**2 * (self.weights @ columns**2)).all()
 
 
-def bread_root(R: Any, dropped: Any) -> Any:
-    """`inv(R)`, with zeros for the dropped columns."""
-    xp = namespace(R)
-    return xp.where(dropped[:, None] | dropped[None, :], 0, xp.linalg.inv(R))
-
-
-@jax.jit
-def _solve(X: Array, y: Array, weights: Array) -> tuple[Factor, LeastSquares]:
-    factor = factorize(X, weights)
-    return factor, solve_least_squares(factor, X, y, weights)
-
-
-def _on_host(X: Staged, y: np.ndarray, weights: np.ndarray) -> tuple[LeastSquares, Any, Any]:
-    p = X.values.shape[1]
-    with jax.enable_x64(True):
-        vectors = (to_device(vector, X.padded.dtype, len(X.padded)) for vector in (y, weights))
-        factor, fit = jax.device_get(_solve(jax.device_put(X.padded), *vectors))
-    dropped = factor.dropped[:p]
-    return fit._replace(coef=fit.coef[:p]), bread_root(factor.R[:p, :p], dropped), dropped
-
-
 @jax.jit
 def _differentiable(X: Array, y: Array, weights: Array) -> tuple[LeastSquares, Any, Any]:
     factor = factorize(X, weights)
     solution = fit_least_squares(factor, X, y, weights, None)
     # The factor is found with gradients stopped. Orthonormalising once more restores them, to any order.
-    basis = bread_root(*factor)
+    basis = factor.basis
     whitened = X @ basis
     nearly_identity = (weights[:, None] * whitened).T @ whitened + jnp.diag(factor.dropped.astype(X.dtype))
     basis = solve_triangular(lax.linalg.cholesky(nearly_identity), basis.T, lower=True).T
@@ -99,7 +77,7 @@ def regress(X: Any, y: Any, weights: Any, counts: Any = None) -> tuple[LeastSqua
     if namespace(X, y, weights) is jnp:
         fit, basis, dropped = _differentiable(X, y, weights)
     else:
-        staged = X if isinstance(X, Staged) else side_by_side(X)
-        X, (fit, basis, dropped) = staged.values, _on_host(staged, y, weights)
+        factor = factorize(X, weights)
+        fit, basis, dropped = solve_least_squares(factor, X, y, weights), factor.basis, factor.dropped
     counts = (weights > 0).astype(weights.dtype) if counts is None else counts
     return fit, Regression(X, y - X @ fit.coef, weights, counts, basis, dropped)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,6 @@ import numpy as np
 from jaxmetrics._arguments import namespace
 
 _ALIGNMENT = 64
-_SMALL = 2**16
 _BLOCK_ELEMENTS = 2**16
 
 
@@ -39,41 +38,9 @@ def to_device(array: Any, dtype: np.dtype, rows: int) -> jax.Array:
     return jax.device_put(staged)
 
 
-class Staged(NamedTuple):
-    """A float64 matrix, `values`, that is the top left corner of `padded`."""
-
-    values: np.ndarray
-    padded: np.ndarray
-
-
-def _blank(n: int, p: int) -> tuple[Staged, list[slice]]:
-    """Room for a matrix, and blocks of its rows that fit the cache.
-
-    Small data also gets zero columns, so that a study's many specifications share a compilation.
-    """
-    width = max(8, 2 ** (p - 1).bit_length()) if n * p <= _SMALL else p
-    padded = _aligned((max(padded_length(n, width), width), width), np.dtype(np.float64))
-    padded[n:], padded[:, p:] = 0, 0
-    step = max(_BLOCK_ELEMENTS // width, 256)
-    return Staged(padded[:n, :p], padded), [
-        slice(first, first + step) for first in range(0, n if p else 0, step)
-    ]
-
-
-def stage(n: int, p: int, parts: Callable[[slice], Iterable[np.ndarray]]) -> Staged:
-    """Build a matrix from `parts(rows)`, which yields its columns in arrays `(k, rows)`."""
-    staged, blocks = _blank(n, p)
-    for rows in blocks:
-        staged.values[rows] = np.concatenate(list(parts(rows))).T
-    return staged
-
-
-def side_by_side(*arrays: np.ndarray) -> Staged:
-    """Vectors and matrices as the columns of one matrix."""
-    matrices = [array if array.ndim == 2 else array[:, None] for array in arrays]
-    staged, blocks = _blank(len(arrays[0]), sum(matrix.shape[1] for matrix in matrices))
-    if len(matrices) == 1:
-        staged.values[:], blocks = matrices[0], []
-    for rows in blocks:
-        np.concatenate([matrix[rows] for matrix in matrices], axis=1, out=staged.values[rows])
-    return staged
+def from_columns(n: int, p: int, parts: Callable[[slice], Iterable[np.ndarray]]) -> np.ndarray:
+    """A matrix from `parts(rows)`, which yields its columns in arrays `(k, rows)`, a cache-full at a time."""
+    matrix, step = np.empty((n, p)), max(_BLOCK_ELEMENTS // max(p, 1), 256)
+    for rows in (slice(first, first + step) for first in range(0, n if p else 0, step)):
+        matrix[rows] = np.concatenate(list(parts(rows))).T
+    return matrix

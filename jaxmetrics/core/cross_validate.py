@@ -15,6 +15,7 @@ from jaxmetrics._precision import full_precision
 from jaxmetrics.core import _folds
 from jaxmetrics.core._data import Data, on_device
 from jaxmetrics.core._fitting import conclude, fit_batch
+from jaxmetrics.core._moments import Moments, moments_by_part, pose_parts
 from jaxmetrics.core._penalized import penalized_arguments
 from jaxmetrics.core._shards import condensed_by_part, linear_shards
 from jaxmetrics.core._standardize import Options, Outcome, fits_gram, pose, standardize
@@ -69,8 +70,8 @@ def _grids(outcome: Outcome, ratios: Array, rows: Array, all_penalized: bool) ->
 
 
 @jax.jit
-def _grids_from_moments(moments: _folds.Moments, options: Options, ratios: Array, rows: Array) -> Array:
-    outcome = _folds.pose_parts(moments, jnp.ones_like(moments.weights), options)[1]
+def _grids_from_moments(moments: Moments, options: Options, ratios: Array, rows: Array) -> Array:
+    outcome = pose_parts(moments, jnp.ones_like(moments.weights), options)[1]
     return _grids(outcome, ratios, rows, options.penalty_factor is None)
 
 
@@ -128,19 +129,21 @@ def _by_folds(
 ) -> tuple[Any, ...]:
     """The grids, the folds' squared errors `(R, K, L)` and weights, and the paths, the whole's last."""
     (n, p), count, xp = data.x.shape, folds.training.shape[1], namespace(data.weights)
-    arrays, rows = _arrays(data), (data.weights > 0).sum()
+    rows = (data.weights > 0).sum()
+    fit: Any
     shared: Any
     if not in_transformation() and fits_gram(n, p) and count * p**2 <= max(3 * n * p, _SMALL_MOMENTS):
-        fit, shared = _folds.fit_from_moments, jax.device_put(_folds.moments_by_part(arrays, folds.parts))
+        fit, shared = _folds.fit_from_moments, jax.device_put(moments_by_part(data, folds.parts))
         lam = _grids_from_moments(shared, options, ratios, rows) if lam is None else lam
     else:
-        fit, shared = _folds.fit_from_rows, np.pad(folds.parts, (0, len(arrays[1]) - n))  # type: ignore[assignment]
+        arrays = _arrays(data)
+        fit, shared = _folds.fit_from_rows, (np.pad(folds.parts, (0, len(arrays[1]) - n)), arrays)
         lam = _grids_from_rows(arrays, options, jax.lax.stop_gradient(ratios), rows) if lam is None else lam
     training, tested = np.vstack([folds.training, np.ones(count, bool)]), np.append(folds.tested, 0)
     ratio, fold = np.divmod(np.arange(len(ratios) * len(tested)), len(tested))
     lam, ratios = (namespace().asarray(array) for array in (lam, ratios))
     items = (training[fold], tested[fold], lam[ratio], ratios[ratio])
-    results = batch_map(_folds.fold_fitter(fit, is_ridge), items, shared, arrays, options)
+    results = batch_map(_folds.fold_fitter(fit, is_ridge), items, shared, options, heavy=True)
     paths, squares = jax.tree.map(
         lambda leaf: leaf.reshape(len(ratios), len(tested), *leaf.shape[1:]), results
     )

@@ -8,9 +8,11 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmetrics._arguments import namespace
+from jaxmetrics._execution import in_transformation
 from jaxmetrics._precision import full_precision
 from jaxmetrics.core._data import Data, on_device
 from jaxmetrics.core._fitting import Estimator, conclude, fit_batch
+from jaxmetrics.core._moments import moments_by_part, pose_parts
 from jaxmetrics.core._penalized import penalized_arguments, penalized_solution
 from jaxmetrics.core._standardize import (
     Options,
@@ -28,7 +30,7 @@ _HUGE = 2**24
 
 
 def solve_elastic_net(
-    design: Standardized, outcome: Outcome, data: tuple[Array, Array, Array], options: Options
+    design: Standardized, outcome: Outcome, data: tuple[Array, Array, Array] | None, options: Options
 ) -> Solution:
     found = solve_path(outcome.problem, outcome.lam, all_penalized=options.penalty_factor is None)
     return penalized_solution(*found, design, outcome, data, options)
@@ -43,12 +45,19 @@ ELASTIC_NET = Estimator(standardize, _fit)
 
 def _fit_all(X: Any, y: Any, weights: Any, given: Options) -> tuple[Solution, Data, Any]:
     data, options, invalid = penalized_arguments(X, y, weights, given)
-    if data.batched or namespace(data.x) is not np or data.x.size < _HUGE or fits_gram(*data.x.shape):
+    if data.batched or in_transformation():
         return fit_batch(ELASTIC_NET, on_device(data), options), data, invalid
+    if fits_gram(*data.x.shape):
+        design, outcome = pose_parts(moments_by_part(data), np.ones(1), options)
+        return solve_elastic_net(design, outcome, None, options), data, invalid
     # Nothing is differentiated here, so the scaled columns can take the place of our copy of X.
-    X, y, weights = (jax.device_put(np.asarray(array, data.dtype), may_alias=False) for array in data[:3])
-    design = standardize_in_place(X, weights, options)
-    return _fit(design, design.gram.Z, y, weights, options), data, invalid
+    if namespace(data.x) is np and data.x.size >= _HUGE:
+        X, y, weights = (jax.device_put(np.asarray(array, data.dtype), may_alias=False) for array in data[:3])
+        design = standardize_in_place(X, weights, options)
+    else:
+        X, y, weights = (array.astype(data.dtype) for array in on_device(data)[:3])
+        design = standardize(X, weights, options)
+    return solve_elastic_net(design, pose(design, design.gram[0], y, options), None, options), data, invalid
 
 
 @full_precision("X", "y")

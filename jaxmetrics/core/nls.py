@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
-from jaxmetrics._arguments import checked, namespace, real_array, reject, shaped
+from jaxmetrics._arguments import checked, namespace, nonzero_or_one, real_array, reject, shaped
 from jaxmetrics._execution import on_cpu
 from jaxmetrics._precision import full_precision, working_dtype
 from jaxmetrics.core._data import Data, screen
@@ -54,8 +54,7 @@ def no_design(x: Any, weights: Array, model: Model) -> None:
 
 def _solve_scaled(hessian: Array, rhs: Array) -> Array:
     """Solve whatever the parameters' units, and finitely even if one of them has no effect."""
-    size = jnp.sqrt(jnp.abs(jnp.diagonal(hessian)))
-    size = jnp.where(size > 0, size, 1)
+    size = nonzero_or_one(jnp.sqrt(jnp.abs(jnp.diagonal(hessian))))
     ridge = jnp.finfo(rhs.dtype).eps * jnp.eye(len(rhs), dtype=rhs.dtype)
     return jnp.linalg.solve(hessian / jnp.outer(size, size) + ridge, rhs / size) / size
 
@@ -76,7 +75,7 @@ def fit_nonlinear(_: None, x: Any, y: Array, weights: Array, model: Model) -> So
     # Measuring residuals against the outcome keeps their squares in range, whatever its unit.
     root_weights, outcome = jnp.sqrt(fixed[3]), fixed[2]
     unit = model.over_devices(jnp.abs(root_weights * outcome).max(), lax.pmax)
-    scale = root_weights / jnp.where(unit > 0, unit, 1)
+    scale = root_weights / nonzero_or_one(unit)
 
     def linearize_own_rows(theta: Array) -> gauss_newton.Point:
         if model.block is None:

@@ -2,11 +2,13 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from jaxmetrics._execution import on_host
 from jaxmetrics._precision import full_precision
-from jaxmetrics.core._data import linear_data
+from jaxmetrics.core._data import checked_linear_data, on_device
 from jaxmetrics.core._fitting import Estimator, conclude, fit_batch
 from jaxmetrics.core._shards import condensed
 from jaxmetrics.core.solution import Solution, status_of
@@ -15,7 +17,6 @@ from jaxmetrics.solvers.implicit import found, implicit_root
 from jaxmetrics.solvers.least_squares import Factor, factorize, solve_least_squares
 
 
-@jax.jit
 def _prepare(X: Array, weights: Array, _: None) -> Factor:
     return factorize(X, weights)
 
@@ -31,6 +32,14 @@ def fit_least_squares(factor: Factor, X: Array, y: Array, weights: Array, _: Non
     coef = implicit_root(normal_equations, fit.coef, factor.solve)
     loss = sum_of_squares(y - X @ coef, weights)
     return Solution(coef, None, loss, fit.error, fit.iterations, status_of(fit.accurate), factor.dropped)
+
+
+def _fit_on_host(X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Solution:
+    factor = factorize(X, weights)
+    coef, error, steps = fit = solve_least_squares(factor, X, y, weights)
+    with np.errstate(over="ignore"):
+        loss = sum_of_squares(y - X @ coef, weights)
+    return Solution(coef, None, loss, error, steps, status_of(fit.accurate), factor.dropped)
 
 
 @full_precision("X", "y")
@@ -50,5 +59,7 @@ def ols(X: ArrayLike, y: ArrayLike, *, weights: ArrayLike | None = None) -> Solu
     >>> ols([[1, 0], [1, 1], [1, 2]], [1, 3, 5]).coef.round(12)
     array([1., 2.])
     """
-    data = linear_data(*condensed(X, y, weights), needs_more_rows=True)
-    return conclude(fit_batch(Estimator(_prepare, fit_least_squares), data, None), data)
+    data = checked_linear_data(*condensed(X, y, weights), needs_more_rows=True)
+    if on_host() and not data.batched:
+        return conclude(_fit_on_host(*(np.asarray(array, data.dtype) for array in data[:3])), data)
+    return conclude(fit_batch(Estimator(_prepare, fit_least_squares), on_device(data), None), data)

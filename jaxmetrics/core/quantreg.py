@@ -9,7 +9,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxmetrics._arguments import checked, namespace, shaped
-from jaxmetrics._execution import on_cpu
+from jaxmetrics._execution import on_host
 from jaxmetrics._precision import full_precision
 from jaxmetrics.core._bands import solve_if_tall
 from jaxmetrics.core._data import Data, checked_linear_data, on_device
@@ -28,7 +28,6 @@ class _Design(NamedTuple):
     rows: Rows
 
 
-@jax.jit
 def _prepare(X: Array, weights: Array, _: Array) -> _Design:
     factor = factorize(X, weights)
     return _Design(factor, orthonormal_rows(factor, X, weights))
@@ -118,6 +117,6 @@ def quantreg(X: ArrayLike, y: ArrayLike, tau: ArrayLike, *, weights: ArrayLike |
         "tau", levels, data.dtype, lambda t: (t > 0) & (t < 1), "strictly between 0 and 1"
     )
     solution = None
-    if on_cpu() and not data.batched and namespace(*data[:3], levels) is np:
+    if on_host() and not data.batched and namespace(*data[:3], levels) is np:
         solution = solve_if_tall(data.x, data.y, levels, data.weights, _on_all_rows)
     return conclude(solution or fit_batch(_QUANTILES, on_device(data), levels), data, invalid)

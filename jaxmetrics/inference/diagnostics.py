@@ -5,7 +5,7 @@ from scipy import special
 from scipy.sparse import csr_array
 
 from jaxmetrics.core._regression import Regression, regress
-from jaxmetrics.core._staging import Staged, side_by_side, stage
+from jaxmetrics.core._staging import from_columns
 from jaxmetrics.inference.hypotheses import HypothesisTest, chi2_test
 
 _EXACT_BELOW = 100
@@ -26,22 +26,20 @@ def centered(X: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return shifted - weights @ shifted / weights.sum()
 
 
-def _variance_test(name: str, fit: Regression, Z: Staged) -> HypothesisTest:
+def _variance_test(name: str, fit: Regression, Z: np.ndarray) -> HypothesisTest:
     """Koenker's n R-squared, from the squared residuals on `Z`, which holds a constant."""
     squares = centered(_whitened_resid(fit) ** 2, fit.counts)
     auxiliary = regress(Z, squares, fit.counts, fit.counts)[1]
     if auxiliary.rank < 2:
         raise ValueError(f"the {name} test needs a regressor that varies")
     if auxiliary.df_resid <= 0:
-        raise ValueError(
-            f"the {name} test needs more than {fit.nobs:.0f} rows for its {Z.values.shape[1]} terms"
-        )
+        raise ValueError(f"the {name} test needs more than {fit.nobs:.0f} rows for its {Z.shape[1]} terms")
     statistic = fit.nobs * (1 - auxiliary.rss / (fit.counts @ squares**2))
     return chi2_test(f"{name} test that the variance is constant", statistic, auxiliary.rank - 1)
 
 
 def breusch_pagan(fit: Regression, Z: np.ndarray) -> HypothesisTest:
-    return _variance_test("Breusch-Pagan", fit, side_by_side(np.ones(len(Z)), Z))
+    return _variance_test("Breusch-Pagan", fit, np.column_stack([np.ones(len(Z)), Z]))
 
 
 def white(fit: Regression, Z: np.ndarray) -> HypothesisTest:
@@ -50,7 +48,7 @@ def white(fit: Regression, Z: np.ndarray) -> HypothesisTest:
     sizes = np.abs(columns).max(1)
     columns = np.vstack([np.ones(len(Z)), columns[sizes > 0] / sizes[sizes > 0, None]])
     k = len(columns)
-    products = stage(
+    products = from_columns(
         len(Z), k * (k + 1) // 2, lambda rows: (columns[j:, rows] * columns[j, rows] for j in range(k))
     )
     return _variance_test("White", fit, products)
@@ -67,7 +65,7 @@ def breusch_godfrey(fit: Regression, periods: np.ndarray, order: int) -> Hypothe
     """n R-squared from the residuals on the regressors and their own lags. A lag not observed is zero."""
     resid = _whitened_resid(fit)
     lags = [resid[rows] * found for rows, found in (rows_before(periods, k + 1) for k in range(order))]
-    X = side_by_side(fit.X * np.sqrt(fit.weights)[:, None], *lags)
+    X = np.column_stack([fit.X * np.sqrt(fit.weights)[:, None], *lags])
     auxiliary = regress(X, resid, fit.counts, fit.counts)[1]
     if auxiliary.df_resid <= 0 or auxiliary.rank < fit.rank + order:
         raise ValueError(f"too few rows have the earlier periods that a test of order {order} needs")

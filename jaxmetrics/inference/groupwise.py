@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmetrics.core._groups import Groups
-from jaxmetrics.core._regression import Regression, bread_root
+from jaxmetrics.core._regression import Regression
 from jaxmetrics.core.multistart import best_of_starts
 from jaxmetrics.core.nls import Model, fit_nonlinear
 from jaxmetrics.inference.sandwich import sandwich
@@ -80,7 +80,7 @@ def linear(item: tuple[Rows, Array, Any], plan: Plan) -> dict[str, Array]:
     """The outcomes share one factorisation."""
     rows, lags = item[0].only(item[1]), item[2]
     factor = factorize(rows.X, rows.weights)
-    return _over_outcomes(_linear_outcome, rows.Y.T, rows, factor, bread_root(*factor), lags, plan)
+    return _over_outcomes(_linear_outcome, rows.Y.T, rows, factor, factor.basis, lags, plan)
 
 
 def _nonlinear_outcome(item: tuple[Array, Array], rows: Rows, model: Model, lags: Any, plan: Plan) -> Any:
@@ -96,7 +96,7 @@ def _nonlinear_outcome(item: tuple[Array, Array], rows: Rows, model: Model, lags
     jacobian = jax.jacfwd(model.program, 1)(model.constants, coef, X)
     jacobian = jnp.where(jnp.isnan(jacobian) | held[None], 0, jacobian)
     factor, resid = factorize(jacobian, weights), y - model.program(model.constants, coef, X)
-    fit = Regression(jacobian, resid, weights, rows.counts, bread_root(*factor), factor.dropped)
+    fit = Regression(jacobian, resid, weights, rows.counts, factor.basis, factor.dropped)
     figures = _figures(fit, rows, lags, plan)
     identified = solution.converged & (factor.dropped == held).all()
     return figures | {"coef": coef, "settled": figures["settled"] & identified}

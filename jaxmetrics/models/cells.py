@@ -161,7 +161,7 @@ def _fit_block(layout: Layout, block: Block, results: Results, names: pd.Index) 
     own = layout.method.names(design)
     if not len(groups := np.flatnonzero(regular & (nobs > len(own)))):
         return
-    X = design.assemble(block.encoded, len(problem.y)).values
+    X = design.assemble(block.encoded, len(problem.y))
     with jax.enable_x64(True):
         figures = layout.method.fit_cells(Cells(problem, design, X, block.Y, partition, groups))
     if figures is not None and (settled := figures.pop("settled")).any():

@@ -11,7 +11,7 @@ import pandas as pd
 from formulaic import Formula
 
 from jaxmetrics._memory import refuse_beyond_memory
-from jaxmetrics.core._staging import Staged, stage
+from jaxmetrics.core._staging import from_columns
 from jaxmetrics.models.factors import Categorical, Factor, learn_factor
 from jaxmetrics.models.formula import Term
 from jaxmetrics.models.syntax import Expression
@@ -103,8 +103,8 @@ class Design:
         needed = {k: self.factors[k] for block in blocks for k, _ in block.product}
         return {k: factor.encode(factor.variable(columns), columns, checked) for k, factor in needed.items()}
 
-    def assemble(self, encoded: Mapping[int, np.ndarray], n: int) -> Staged:
-        return stage(n, len(self.names), functools.partial(self._parts, self._blocks, encoded, n))
+    def assemble(self, encoded: Mapping[int, np.ndarray], n: int) -> np.ndarray:
+        return from_columns(n, len(self.names), functools.partial(self._parts, self._blocks, encoded, n))
 
     def on(
         self, encoded: Mapping[int, np.ndarray], rows: np.ndarray
@@ -127,7 +127,7 @@ class Design:
         return keeps
 
     def matrix(self, columns: Columns, n: int) -> np.ndarray:
-        return self.assemble(self._encode(self._blocks, columns), n).values
+        return self.assemble(self._encode(self._blocks, columns), n)
 
     def _blocks_with(self, name: str) -> list[_Block]:
         return [b for b in self._blocks if any(name in self.factors[k].variable.inputs for k, _ in b.product)]

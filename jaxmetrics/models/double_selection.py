@@ -83,8 +83,8 @@ def double_selection(
         cluster: A column. The penalties then allow for clustering too.
     """
     options = VcovOptions(vcov, cluster)
-    problem, design, staged = linear_problem(formula, Frame(data), weights, None, options, wide=True)
-    sample, X, y = problem.sample, staged.values, problem.y
+    problem, design, X = linear_problem(formula, Frame(data), weights, None, options, wide=True)
+    sample, y = problem.sample, problem.y
 
     def marked(terms: str | Sequence[str]) -> np.ndarray:
         mask = np.zeros(len(design.names), bool)

@@ -161,10 +161,10 @@ def _fit(
     with jax.enable_x64(True):
         errors = prepare(binding.on(sample), len(sample))
         if limit is None:
-            (solution, regression), estimated, iterations = solve_known(X.values, y, errors), {}, 0
+            (solution, regression), estimated, iterations = solve_known(X, y, errors), {}, 0
         else:
             start = regress(X, y, sample.weights)[0].coef
-            solution, regression = solve_feasible(X.values, y, errors, limit, start)
+            solution, regression = solve_feasible(X, y, errors, limit, start)
             estimated, iterations = jax.device_get(solution.parameters), int(solution.iterations)
         errors = errors.given(estimated)
         parameters = binding.report(errors, estimated)
@@ -174,12 +174,12 @@ def _fit(
         problem,
         LinearMean(design, sample.columns),
         solution.coef,
-        X.values @ solution.coef,
+        X @ solution.coef,
         bool(solution.converged),
         regression,
         options,
         options.apply(regression, sample),
-        X.values,
+        X,
         binding,
         errors,
         parameters,

@@ -138,7 +138,7 @@ class Grouped(Batch):
         """Fill `(n, outcomes, fits per cell)`. A cell with its own coding or lost terms predicts alone."""
         layout, sample = self._layout, block.problem.sample
         if frame is None:
-            rows, X = sample.rows, block.design.assemble(block.encoded, len(sample)).values
+            rows, X = sample.rows, block.design.assemble(block.encoded, len(sample))
         else:
             inputs = read_inputs(frame, block.design.variables)
             rows = rows_where(~gaps(inputs.values(), len(frame)) & (groups >= 0))

@@ -10,7 +10,6 @@ import pandas as pd
 
 from jaxmetrics._arguments import checked_count
 from jaxmetrics.core._regression import regress
-from jaxmetrics.core._staging import side_by_side
 from jaxmetrics.inference import diagnostics
 from jaxmetrics.inference.hypotheses import HypothesisTest, UntestableError, f_test, wald
 from jaxmetrics.inference.nested import nested_test
@@ -68,8 +67,8 @@ class LinearFit(LinearRefitting):
         """With a note, if the covariance cannot test it."""
         q, covariance = self._regression.rank - self._constant.shape[1], self._vcov.covariance
         name = f"F test that the mean is {'constant' if self._constant.size else 'zero'} ({self._vcov.label})"
-        if not q:
-            return f_test(name, np.nan, 0, covariance.df), []
+        if not q or not self._null_resid.any():
+            return f_test(name, np.nan, int(q), covariance.df), []
         try:
             return nested_test(name, self._regression, covariance, self._constant, self._null_resid), []
         except UntestableError as error:
@@ -116,9 +115,9 @@ class LinearFit(LinearRefitting):
             raise ValueError(
                 f"the fits are not nested: neither {short.formula} nor {long.formula} extends the other"
             )
-        resid = regress(
-            side_by_side(X), long._whiten(long._problem.y), long._regression.weights, long._regression.counts
-        )[1].resid
+        resid = regress(X, long._whiten(long._problem.y), long._regression.weights, long._regression.counts)[
+            1
+        ].resid
         name = f"F test of {short.formula} against {long.formula} ({long._vcov.label})"
         return nested_test(name, long._regression, long._vcov.covariance, X, resid)
 
@@ -130,7 +129,7 @@ class LinearFit(LinearRefitting):
         index = diagnostics.centered(self._fitted, base.counts) if self._constant.size else self._fitted
         index = index / (np.abs(index).max() or 1)
         powers = self._whiten(np.vander(index, degree + 1, increasing=True)[:, 2:])
-        solution, wider = regress(side_by_side(base.X, powers), base.resid, base.weights, base.counts)
+        solution, wider = regress(np.hstack([base.X, powers]), base.resid, base.weights, base.counts)
         added = len(self._coef) + np.flatnonzero(~wider.dropped[len(self._coef) :])
         if not len(added):
             raise ValueError(

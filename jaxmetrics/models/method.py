@@ -7,7 +7,6 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxmetrics.core._staging import Staged
 from jaxmetrics.inference.groupwise import Rows
 from jaxmetrics.models.batch import Batch
 from jaxmetrics.models.design import Design
@@ -84,7 +83,7 @@ class Method:
         """Raise before the design matrix is built."""
         refuse_too_few_rows(sample, len(design.names), design.terms)
 
-    def fit(self, problem: Problem, design: Design, X: Staged) -> Any:
+    def fit(self, problem: Problem, design: Design, X: np.ndarray) -> Any:
         raise NotImplementedError
 
     def fit_cells(self, cells: Cells) -> Figures | None:

@@ -203,8 +203,8 @@ def neural_net(
     """
     frame = Frame(data)
     marks = [] if isinstance(holdout, int | float) else [frame.option("holdout", holdout)]
-    problem, design, staged = linear_problem(formula, frame, weights, None, VcovOptions(), marks, wide=True)
-    sample, X, first = problem.sample, staged.values, int(INTERCEPT in design.names)
+    problem, design, X = linear_problem(formula, frame, weights, None, VcovOptions(), marks, wide=True)
+    sample, first = problem.sample, int(INTERCEPT in design.names)
     if X.shape[1] == first:
         raise ValueError("a network needs at least one regressor")
     held_out = held_out_rows(

@@ -9,7 +9,6 @@ import numpy as np
 
 from jaxmetrics.core._fitting import warn_of_failure
 from jaxmetrics.core._regression import regress
-from jaxmetrics.core._staging import Staged
 from jaxmetrics.core.nls import Model, pose
 from jaxmetrics.inference import groupwise
 from jaxmetrics.inference.threshold import Threshold
@@ -96,10 +95,10 @@ class Nonlinear(Method):
         columns = {positions(name)[0]: column for name, column in self.equation.thresholds.items()}
         return {k: column for k, column in columns.items() if self.limits[0, k] < self.limits[1, k]}
 
-    def fit(self, problem: Problem, design: Design, X: Staged) -> NonlinearFit:
-        sample, limits, values = problem.sample, self.limits, np.ascontiguousarray(X.values)
-        points = self._starts(values, problem.y, sample.weights)
-        search = Search(self.function, values, problem.y, sample, self.max_iterations)
+    def fit(self, problem: Problem, design: Design, X: np.ndarray) -> NonlinearFit:
+        sample, limits = problem.sample, self.limits
+        points = self._starts(X, problem.y, sample.weights)
+        search = Search(self.function, X, problem.y, sample, self.max_iterations)
         if columns := self._thresholds:
             first = search.from_starts(points, limits).solution.coef if len(points) > 1 else points[0]
             found, steps = _with_thresholds(search, first, limits, columns, self.trim, self.seed)
@@ -107,7 +106,7 @@ class Nonlinear(Method):
             found, steps = search.persist(points, limits, self.seed), {}
 
         coef = np.asarray(found.solution.coef)
-        fitted, jacobian = self.function.with_jacobian(coef, values)
+        fitted, jacobian = self.function.with_jacobian(coef, X)
         free = ~(coef == limits).any(0)
         free[list(steps)] = False
         resid, jacobian = problem.y - fitted, jacobian if free.all() else np.where(free, jacobian, 0)

@@ -3,8 +3,9 @@
 import dataclasses
 from typing import Any
 
+import numpy as np
+
 from jaxmetrics.core._regression import regress
-from jaxmetrics.core._staging import Staged
 from jaxmetrics.inference import groupwise
 from jaxmetrics.models.design import INTERCEPT, Design
 from jaxmetrics.models.fitting import fit_formula, frame_of
@@ -24,7 +25,7 @@ class _LeastSquares(Method):
     title = "Least squares"
     statistics = ("loss", "df_resid", "sigma", "r2", "adj_r2")
 
-    def fit(self, problem: Problem, design: Design, X: Staged) -> LinearFit:
+    def fit(self, problem: Problem, design: Design, X: np.ndarray) -> LinearFit:
         sample = problem.sample
         solution, regression = regress(X, problem.y, sample.weights, sample.counts)
         return LinearFit(
@@ -36,7 +37,7 @@ class _LeastSquares(Method):
             regression,
             self.options,
             self.options.apply(regression, sample),
-            X.values,
+            X,
         )
 
     def fit_cells(self, cells: Cells) -> Figures:

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from jaxmetrics.core._regression import Regression, regress
-from jaxmetrics.core._staging import side_by_side
 from jaxmetrics.inference.nested import product_range
 from jaxmetrics.models.terms import term_index
 
@@ -53,7 +52,7 @@ def decompose(long: Regression, coef: pd.Series, omit: np.ndarray) -> Decomposit
     if not omit.any() or not keep.any():
         raise ValueError("omit at least one estimated term, and keep at least one")
     y = long.X @ coef.fillna(0).to_numpy() + long.resid
-    solution, short = regress(side_by_side(long.X[:, keep]), y, long.weights, long.counts)
+    solution, short = regress(long.X[:, keep], y, long.weights, long.counts)
     if not short.spans(long.X[:, lost]):
         raise ValueError(
             "a term that was dropped as collinear depends on the omitted ones; fit again without it"

@@ -13,7 +13,6 @@ import pandas as pd
 from jaxmetrics import core
 from jaxmetrics._arguments import nonnegative, shaped
 from jaxmetrics.core._regression import regress
-from jaxmetrics.core._staging import Staged
 from jaxmetrics.core.cross_validate import LEAVE_ONE_OUT
 from jaxmetrics.models.design import INTERCEPT, Design
 from jaxmetrics.models.folding import Folding
@@ -141,9 +140,9 @@ class Penalized(Method):
         first, factors = INTERCEPT in design.names, penalty_factors(self.penalty_factor, design)
         return Penalization(X[:, first:], problem.y, problem.sample.weights, factors, first, self.standardize)
 
-    def fit(self, problem: Problem, design: Design, X: Staged) -> PenalizedFit:
+    def fit(self, problem: Problem, design: Design, X: np.ndarray) -> PenalizedFit:
         folds = self.folding.on(problem.sample) if self._is_validated else None
-        return self._fit(problem, design, X.values, folds, len(problem.y))
+        return self._fit(problem, design, X, folds, len(problem.y))
 
     def _fit(
         self, problem: Problem, design: Design, X: np.ndarray, folds: tuple[Any, str] | None, rows: int
@@ -227,6 +226,6 @@ class Penalized(Method):
         self.check(stream.examples, stream.design)
         parts, count, description = self.folding.on_stream(stream) if self._is_validated else (None, 1, "")
         problem, X, labels = condensed(stream, parts, count)
-        if (rows := stream.reader.counted().used) <= 2 * (p := X.values.shape[1]):
+        if (rows := stream.reader.counted().used) <= 2 * (p := X.shape[1]):
             raise ValueError(f"with only {rows:,} rows for {p:,} terms, collect the data first")
-        return self._fit(problem, stream.design, X.values, (labels, description) if parts else None, rows)
+        return self._fit(problem, stream.design, X, (labels, description) if parts else None, rows)

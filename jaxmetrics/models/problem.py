@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxmetrics.core._staging import Staged
 from jaxmetrics.models.design import Design, learn_design
 from jaxmetrics.models.factors import Numeric
 from jaxmetrics.models.formula import Parsed, parse
@@ -116,7 +115,7 @@ def linear_problem(
     options: VcovOptions,
     needed: Sequence[pd.Series] = (),
     wide: bool = False,
-) -> tuple[Problem, Design, Staged]:
+) -> tuple[Problem, Design, np.ndarray]:
     """A `wide` model may have more columns than rows."""
     parsed = read_formula(
         formula,
@@ -143,4 +142,4 @@ def side_design(formula: str, sample: Sample) -> tuple[Design, np.ndarray]:
     for name, column in inputs.items():
         sample.option("the column", column.rename(name).set_axis(sample.frame.index))
     design, encoded = learn_design(parsed.terms, variables, inputs_on_rows(inputs, sample.rows))
-    return design, design.assemble(encoded, len(sample)).values
+    return design, design.assemble(encoded, len(sample))

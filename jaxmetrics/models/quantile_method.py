@@ -11,8 +11,7 @@ import pandas as pd
 
 from jaxmetrics import core
 from jaxmetrics.core._fitting import quietly, warn_of_failure
-from jaxmetrics.core._regression import Regression, bread_root
-from jaxmetrics.core._staging import Staged
+from jaxmetrics.core._regression import Regression
 from jaxmetrics.inference.groupwise import Rows
 from jaxmetrics.models.design import INTERCEPT, Design
 from jaxmetrics.models.formula import Parsed
@@ -73,15 +72,15 @@ def _fit_group(item: tuple[Rows, Any, Any]) -> tuple[Solved, Any, Any]:
     rows, taus = item[0].only(item[1]), item[2]
     solution = core.quantreg(rows.X, rows.Y.T, taus, weights=rows.weights)
     factor = factorize(rows.X, rows.weights * item[0].weights / item[0].counts)
-    return Solved(solution.coef, solution.loss, solution.converged), bread_root(*factor), factor.dropped
+    return Solved(solution.coef, solution.loss, solution.converged), factor.basis, factor.dropped
 
 
 @dataclasses.dataclass(frozen=True)
 class LinearQuantile(_Quantile):
     statistics = ("loss", "df_resid", "pseudo_r2")
 
-    def fit(self, problem: Problem, design: Design, X: Staged) -> Any:
-        model = LinearQuantiles(problem, X.values)
+    def fit(self, problem: Problem, design: Design, X: np.ndarray) -> Any:
+        model = LinearQuantiles(problem, X)
         return self._with_errors(model, LinearMean(design, problem.sample.columns), self._solve(model))
 
     def fit_cells(self, cells: Cells) -> Figures | None:
@@ -139,12 +138,12 @@ class PenalizedQuantile(_Quantile):
     def check(self, sample: Sample, design: Design) -> None:
         """There may be more terms than rows."""
 
-    def fit(self, problem: Problem, design: Design, X: Staged) -> Any:
+    def fit(self, problem: Problem, design: Design, X: np.ndarray) -> Any:
         first, factors = INTERCEPT in design.names, penalty_factors(self.penalty_factor, design)
         penalization = Penalization(
-            X.values[:, first:], problem.y, problem.sample.weights, factors, first, self.standardize
+            X[:, first:], problem.y, problem.sample.weights, factors, first, self.standardize
         )
-        model = PenalizedQuantiles(problem, X.values, penalization, np.repeat(self.lams, len(self.taus)))
+        model = PenalizedQuantiles(problem, X, penalization, np.repeat(self.lams, len(self.taus)))
         taus, mean = np.tile(self.taus, len(self.lams)), LinearMean(design, problem.sample.columns)
         return self._result(Quantiles(model, mean, taus, model.solve(taus), None))
 
@@ -169,7 +168,7 @@ class NonlinearQuantile(_Quantile):
     def check(self, sample: Sample, design: Design) -> None:
         self.least_squares.check(sample, design)
 
-    def fit(self, problem: Problem, design: Design, X: Staged) -> Any:
+    def fit(self, problem: Problem, design: Design, X: np.ndarray) -> Any:
         with quietly():
             start = self.least_squares.fit(problem, design, X)
         if start._thresholds:

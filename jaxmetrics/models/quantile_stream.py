@@ -74,6 +74,6 @@ def solve_stream(
     solution, *constant = solve_in_passes(read, jobs)
     nulls = constant[0].loss if constant else taus * positive + (1 - taus) * negative
     model = StreamedQuantiles(
-        problem, X.values, known_design=errors_design, null_losses=dict(zip(taus, nulls, strict=True))
+        problem, X, known_design=errors_design, null_losses=dict(zip(taus, nulls, strict=True))
     )
     return model, Solved(solution.coef, solution.loss, solution.converged)

@@ -10,7 +10,6 @@ import pandas as pd
 from jaxmetrics.core._condensing import Condenser
 from jaxmetrics.core._groups import Groups, group_sums, group_totals
 from jaxmetrics.core._regression import Regression
-from jaxmetrics.core._staging import Staged, side_by_side
 from jaxmetrics.inference.sandwich import Covariance, robust_covariance, robust_sum, sandwich
 from jaxmetrics.models.problem import Problem
 from jaxmetrics.models.sample import Sample, groups_of
@@ -81,7 +80,7 @@ class StandIns(Sample):
         )
 
 
-def standing_in(stream: Stream, table: np.ndarray, weights: np.ndarray) -> tuple[Problem, Staged]:
+def standing_in(stream: Stream, table: np.ndarray, weights: np.ndarray) -> tuple[Problem, np.ndarray]:
     """From stand-in rows of `[X, y]`."""
     tally, counts, y = stream.reader.counted(), np.zeros(len(table)), table[:, -1].copy()
     counts[0] = tally.nobs
@@ -93,12 +92,12 @@ def standing_in(stream: Stream, table: np.ndarray, weights: np.ndarray) -> tuple
         "y": y,
     }
     sample = StandIns(**vars(stream.examples) | fields)
-    return Problem(stream.formula, stream.outcome.name, y, sample), side_by_side(table[:, :-1])
+    return Problem(stream.formula, stream.outcome.name, y, sample), table[:, :-1]
 
 
 def condensed(
     stream: Stream, parts: Callable[[Sample], np.ndarray] | None = None, count: int = 1
-) -> tuple[Problem, Staged, np.ndarray]:
+) -> tuple[Problem, np.ndarray, np.ndarray]:
     """One pass. With `parts`, which numbers a batch's rows below `count`, each part has its own stand-ins."""
     condenser = Condenser(count)
     for problem, X in stream.batches("products"):

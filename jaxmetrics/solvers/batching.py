@@ -98,10 +98,13 @@ def _on_every_core(task: Callable[[int], Any], arguments: Sequence[int]) -> list
         return list(pool.map(run, arguments))
 
 
-def batch_map(function: Callable[..., Any], batch: Any, *shared: Any, chunk: int = 1) -> Any:
+def batch_map(
+    function: Callable[..., Any], batch: Any, *shared: Any, chunk: int = 1, heavy: bool = False
+) -> Any:
     """Stack `function(item, *shared)` over the leading axis of the pytree `batch`.
 
-    `function` is a key of the compilation cache, so it must not be made anew for each call.
+    `function` is a key of the compilation cache, so it must not be made anew for each call. On a CPU,
+    `heavy` items are taken one by one and not traced, so that they compile only the stages that they need.
     """
     if (mesh := current_mesh()) is not None and _length(batch) > 1:
         return _on_mesh(function, batch, shared, chunk, mesh)
@@ -109,7 +112,7 @@ def batch_map(function: Callable[..., Any], batch: Any, *shared: Any, chunk: int
         return _map_chunks(function, batch, shared, chunk)
 
     count, batch, shared = _length(batch), jax.tree.map(np.asarray, batch), jax.device_put(shared)
-    if count <= CORES:
+    if count <= CORES or heavy:
         fits = _on_every_core(lambda i: function(jax.tree.map(lambda x: x[i], batch), *shared), range(count))
         return jax.tree.map(lambda *leaves: np.stack(leaves), *fits)
 
@@ -119,7 +122,9 @@ def batch_map(function: Callable[..., Any], batch: Any, *shared: Any, chunk: int
 
     def task(start: int) -> Any:
         # The last task repeats its last item, so that every task has the same shape.
-        items = np.minimum(np.arange(start, start + size), count - 1)
+        items: Any = slice(start, start + size)
+        if start + size > count:
+            items = np.minimum(np.arange(start, start + size), count - 1)
         return _map_chunks(function, jax.tree.map(lambda x: x[items], batch), shared, chunk)
 
     fits = _on_every_core(task, range(0, count, size))

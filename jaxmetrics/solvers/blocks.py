@@ -1,10 +1,11 @@
 """Passes over a tall matrix in blocks of rows, which stay in cache and spare a scaled copy of the whole."""
 
 import itertools
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxmetrics._execution import on_cpu
@@ -62,3 +63,29 @@ def gram(X: Array, row_scale: Array, center: Array | None = None) -> tuple[Array
     for (a, b), panel in zip(spans, panels, strict=True):
         product = product.at[a:b, a:].set(panel).at[b:, a:b].set(panel[:, b - a :].T)
     return product, column_sums
+
+
+def host_gram(
+    columns: Sequence[np.ndarray], weights: np.ndarray, center: np.ndarray | None = None, rows: Any = None
+) -> np.ndarray:
+    """`Z'WZ` for the matrices side by side, or with `center` for `[Z - center, 1]`; on some `rows` or all.
+
+    BLAS uses the symmetry, and needs no compilation.
+    """
+    n, edges = len(weights if rows is None else rows), np.cumsum([0, *(part.shape[1] for part in columns)])
+    k, uniform = edges[-1] + (center is not None), weights.min() == weights.max()
+    step = max(2 * _BLOCK_ELEMENTS // max(k, 1), 2 * k)
+    as_given = uniform and center is None and rows is None and len(columns) == 1 and columns[0].dtype == float
+    buffer, product = np.empty((0 if as_given else min(step, n), k)), np.zeros((k, k))
+    with np.errstate(all="ignore"):
+        for first in range(0, n, step):
+            chosen = slice(first, first + step) if rows is None else rows[first : first + step]
+            block = columns[0][chosen] if as_given else buffer[: min(step, n - first)]
+            for part, a, b in () if as_given else zip(columns, edges, edges[1:], strict=False):
+                np.subtract(part[chosen], 0.0 if center is None else center[a:b], out=block[:, a:b])
+            if center is not None:
+                block[:, -1] = 1
+            if not uniform:
+                block *= np.sqrt(weights[chosen])[:, None]
+            product += block.T @ block
+        return product * weights[0] if uniform else product

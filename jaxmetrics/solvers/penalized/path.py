@@ -16,7 +16,7 @@ from jaxmetrics.solvers.stages import DONE, choose, run_stages
 
 _BLOCK = 10
 _LOOSE_TOLERANCE = 1e-2
-_ALWAYS_POLISH = 128
+_ALWAYS_POLISH = 48
 _MAX_POLISHES = 8
 _MAX_WORKING_SETS = 200
 

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxmetrics._arguments import nonzero_or_one
 from jaxmetrics.solvers.penalized.problem import Columns, Gram, Penalty, Problem
 
 _BURST = 8
@@ -75,7 +76,7 @@ def accelerate(
     """
     dtype = start.coef.dtype
     rough = jax.tree.map(lambda matrix: matrix.astype(jnp.float32), problem.gram)
-    unit = jnp.where(problem.c_scale > 0, problem.c_scale, 1)
+    unit = nonzero_or_one(problem.c_scale)
 
     def violated(now: Iterate) -> Array:
         return penalty.violations(now.coef, now.correlation).max(1, keepdims=True) > goal

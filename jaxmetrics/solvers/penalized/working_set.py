@@ -12,7 +12,7 @@ from jaxmetrics.solvers.penalized.problem import Columns, Penalty, Problem, tole
 from jaxmetrics.solvers.penalized.proximal import Iterate
 
 _GROWTH = 4.0
-_NOT_WORTH_COMPILING = 256
+_NOT_WORTH_COMPILING = 128
 
 
 class WorkingSet(NamedTuple):
@@ -25,9 +25,7 @@ class WorkingSet(NamedTuple):
 def working_set_sizes(problem: Problem) -> list[int]:
     """Each size is compiled apart, so there are few. One just holds n, the largest support of a LASSO."""
     p = len(problem.c)
-    if not isinstance(problem.gram, Columns):
-        return [p]
-    size = 1.25 * len(problem.gram.Z) + 24
+    size = 1.25 * len(problem.gram.Z) + 24 if isinstance(problem.gram, Columns) else p
     while size / _GROWTH > _NOT_WORTH_COMPILING:
         size /= _GROWTH
     sizes = []

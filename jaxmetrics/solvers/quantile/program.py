@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
@@ -48,6 +49,7 @@ def _pad(values: Array) -> Array:
     return jnp.pad(values, [(0, -len(values) % WORD)] + [(0, 0)] * (values.ndim - 1))
 
 
+@jax.jit
 def orthonormal_rows(factor: Factor, X: Array, weights: Array) -> Rows:
     """Fold the weights into the rows, since `w rho(u) = rho(w u)`, and remove the columns' scales."""
     X, weights = lax.stop_gradient((X, weights))

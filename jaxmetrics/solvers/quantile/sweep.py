@@ -79,7 +79,11 @@ def _solve_next(
     )
     settled = attempt.optimal | (method is _solve_on_all_rows)
     return _Progress(
-        jnp.where((solved + settled == len(taus)) | jnp.isnan(taus[solved + settled]), DONE, (~settled).astype(jnp.int32)),
+        jnp.where(
+            (solved + settled == len(taus)) | jnp.isnan(taus[solved + settled]),
+            DONE,
+            (~settled).astype(jnp.int32),
+        ),
         solved + settled,
         choose(settled, attempt.plane, plane),
         jax.tree.map(lambda run, one: run.at[solved].set(one), certificates, certificate),
