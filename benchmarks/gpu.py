@@ -1,4 +1,4 @@
-"""Run the tests on the GPU, time the GPU rows there and on the same machine's CPU, and keep a profile of each.
+"""Run the tests on the GPU, time the GPU rows there and on the same machine's CPU, and profile each.
 
 Times are warm and in float64, with the data already on the device.
 """

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from formulaic import model_matrix
 from scipy.optimize import least_squares
 from sklearn import linear_model as sk
 from sklearn.neural_network import MLPRegressor
@@ -21,9 +22,9 @@ from benchmarks import datasets
 from benchmarks.contenders import formula_and_frame
 from benchmarks.measure import best_time, print_cells
 from jaxmetrics import core, inference, sklearn
-from jaxmetrics.models.frames import Frame
-from jaxmetrics.models.problem import linear_problem
-from jaxmetrics.models.vcov import VcovOptions
+from jaxmetrics.models.formulas.frames import Frame
+from jaxmetrics.models.samples.problem import linear_problem
+from jaxmetrics.models.samples.vcov import VcovOptions
 
 SIZES = {"small": (730, 7), "large": (83_000, 27)}
 _DRAWS = 20
@@ -65,7 +66,12 @@ def cases(X, y):
         }
 
     def standardized(peer):
-        return lambda: peer.fit((Z - Z.mean(0)) / Z.std(0), y)
+        def fit(Z, y):
+            return peer.fit((Z - Z.mean(0)) / Z.std(0), np.ravel(y))
+
+        return lambda: fit(Z, y), lambda: fit(
+            *reversed([*model_matrix(f"{formula} - 1", frame, output="numpy")])
+        )
 
     tight = {"tol": 1e-8, "max_iter": 10**5, "precompute": True}
     return {
@@ -81,7 +87,7 @@ def cases(X, y):
         "gls": (
             {"arrays": lambda: core.gls(X, y, variances), "formula": lambda: jm.gls(formula, frame, "v")},
             lambda: sm.WLS(y, X, 1 / variances).fit().params,
-            lambda: smf.wls(formula, frame, 1 / variances).fit().bse,
+            lambda: smf.wls(formula, frame, weights=1 / variances).fit().bse,
         ),
         "fgls, AR(1)": (
             {
@@ -98,15 +104,15 @@ def cases(X, y):
             },
             lambda: least_squares(lambda b: mean(b, X[:, 2]) - saturation, np.ones(2)),
         ),
-        "ridge": (penalized("ridge", sklearn.Ridge), standardized(sk.Ridge(n * lam))),
-        "lasso": (penalized("lasso", sklearn.Lasso), standardized(sk.Lasso(lam, **tight))),
+        "ridge": (penalized("ridge", sklearn.Ridge), *standardized(sk.Ridge(n * lam))),
+        "lasso": (penalized("lasso", sklearn.Lasso), *standardized(sk.Lasso(lam, **tight))),
         "elastic_net": (
             penalized("elastic_net", sklearn.ElasticNet, 0.5),
-            standardized(sk.ElasticNet(lam, **tight)),
+            *standardized(sk.ElasticNet(lam, **tight)),
         ),
         "cross_validate": (
             {"arrays": lambda: core.cross_validate(Z, y), "formula": lambda: jm.lasso(formula, frame)},
-            standardized(sk.LassoCV(cv=10)),
+            *standardized(sk.LassoCV(cv=10)),
         ),
         "quantreg": (
             {
@@ -121,9 +127,9 @@ def cases(X, y):
                 "formula": lambda: jm.neural_net(formula, frame, progress=False),
                 "scikit-learn": lambda: sklearn.NeuralNet().fit(Z, y),
             },
-            lambda: MLPRegressor(8, activation="tanh", early_stopping=True, random_state=0).fit(
-                scaled, y / y.std()
-            ),
+            lambda: MLPRegressor(
+                hidden_layer_sizes=8, activation="tanh", early_stopping=True, random_state=0
+            ).fit(scaled, y / y.std()),
         ),
         "ols by group": (
             {"formula": lambda: jm.ols(formula, frame, by="g").se},

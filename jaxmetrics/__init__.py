@@ -8,31 +8,33 @@ from jaxmetrics.core import AR, ErrorStructure, Heteroskedastic, Omega, RandomEf
 
 if TYPE_CHECKING:
     from jaxmetrics import inference
-    from jaxmetrics.models.double_selection import double_selection
-    from jaxmetrics.models.fit import Fit
-    from jaxmetrics.models.gls import fgls, gls
-    from jaxmetrics.models.grouped import Grouped
-    from jaxmetrics.models.neural_net import neural_net
-    from jaxmetrics.models.nls import nls
-    from jaxmetrics.models.ols import ols
-    from jaxmetrics.models.penalized import elastic_net, lasso, ridge
-    from jaxmetrics.models.quantreg import quantreg
+    from jaxmetrics.models.fits.fit import Fit
+    from jaxmetrics.models.linear.double_selection import double_selection
+    from jaxmetrics.models.linear.gls import fgls, gls
+    from jaxmetrics.models.linear.ols import ols
+    from jaxmetrics.models.methods.grouped import Grouped
+    from jaxmetrics.models.nonlinear.neural_net import neural_net
+    from jaxmetrics.models.nonlinear.nls import nls
+    from jaxmetrics.models.penalized.elastic_net import elastic_net, lasso, ridge
+    from jaxmetrics.models.quantile.quantreg import quantreg
     from jaxmetrics.models.table import table
+
+__version__ = "0.1.0"
 
 # These load on first use, so that work on arrays does not import pandas.
 _MODULES = {
-    "Fit": "fit",
-    "Grouped": "grouped",
-    "fgls": "gls",
-    "gls": "gls",
-    "neural_net": "neural_net",
-    "nls": "nls",
-    "ols": "ols",
-    "quantreg": "quantreg",
-    "ridge": "penalized",
-    "lasso": "penalized",
-    "elastic_net": "penalized",
-    "double_selection": "double_selection",
+    "Fit": "fits.fit",
+    "Grouped": "methods.grouped",
+    "fgls": "linear.gls",
+    "gls": "linear.gls",
+    "neural_net": "nonlinear.neural_net",
+    "nls": "nonlinear.nls",
+    "ols": "linear.ols",
+    "quantreg": "quantile.quantreg",
+    "ridge": "penalized.elastic_net",
+    "lasso": "penalized.elastic_net",
+    "elastic_net": "penalized.elastic_net",
+    "double_selection": "linear.double_selection",
     "table": "table",
 }
 

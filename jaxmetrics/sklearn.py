@@ -5,16 +5,17 @@ from typing import Any, Self
 import numpy as np
 
 from jaxmetrics import core
-from jaxmetrics.models.neural_net import neural_net
+from jaxmetrics.models.nonlinear.neural_net import neural_net
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin
     from sklearn.utils.validation import check_is_fitted, validate_data
 except ModuleNotFoundError as error:
-    error.add_note("jaxmetrics.sklearn needs scikit-learn: pip install scikit-learn")
-    raise
+    raise ModuleNotFoundError(
+        "jaxmetrics.sklearn needs the sklearn extra: pip install scikit-learn"
+    ) from error
 
-_LEAST_ROWS, _COLUMN_STEP, _FEW_COLUMNS = 256, 16, 128
+_LEAST_ROWS, _COLUMN_STEP, _SMALL = 256, 16, 2**15
 
 
 class _Linear(RegressorMixin, BaseEstimator):
@@ -28,8 +29,10 @@ class _Linear(RegressorMixin, BaseEstimator):
             raise ValueError(f"sample_weight must have shape {y.shape}; got {weights.shape}")
         # A search over folds and feature sets meets many small shapes. Zeros give them one compilation.
         n, p = X.shape
-        rows, columns = (0, max(_LEAST_ROWS - n, 0)), (0, -p % _COLUMN_STEP if p < _FEW_COLUMNS else 0)
-        intercept, coef = self._solve(np.pad(X, (rows, columns)), np.pad(y, rows), np.pad(weights, rows))
+        rows, columns = (0, max(_LEAST_ROWS - n, 0)), (0, -p % _COLUMN_STEP if X.size < _SMALL else 0)
+        if rows[1] or columns[1]:
+            X, y, weights = np.pad(X, (rows, columns)), np.pad(y, rows), np.pad(weights, rows)
+        intercept, coef = self._solve(X, y, weights)
         self.intercept_, self.coef_ = float(intercept), coef[:p]
         return self
 

@@ -23,6 +23,10 @@ def curved_mean(b, X):
     return X @ b + jnp.tanh(b[1] * X[:, 2]) / 2
 
 
+def rising_variances(power):
+    return jnp.arange(1.0, 61) ** power
+
+
 # Each takes (X, y, weights), for X from `regression` with four columns. The LASSO is the elastic net's code.
 ESTIMATORS = {
     "ols": lambda X, y, w=None: core.ols(X, y, weights=w),

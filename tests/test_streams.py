@@ -11,7 +11,8 @@ from pyarrow import dataset
 from support import check_loss, close, highs_loss, same_fit
 
 import jaxmetrics as jm
-from jaxmetrics.models import quantile_stream, stream
+from jaxmetrics.models.quantile import stream as quantile_stream
+from jaxmetrics.models.samples import stream
 
 FORMULA = "y ~ x + log(size) + kind"
 N = 6000

@@ -28,7 +28,7 @@ _LEAST_SAVING, _LEAST_ROWS = 8, 2**18
 
 def _jitter_for_ties(rows: Rows, planes: np.ndarray) -> float:
     """Far below the residuals and far above rounding; or zero, if no plane passes through many rows."""
-    X, y = (array[:: max(len(rows.y) // 10_000, 1)] for array in rows[:2])
+    X, y = (array[:: max(len(rows.y) // 4096, 1)] for array in rows[:2])
     level = np.median(np.abs(y[y != 0])) if y.any() else 1.0
     sizes = np.abs(y - planes @ X.T)
     tied = sizes <= 1e-12 * (level + np.abs(y))

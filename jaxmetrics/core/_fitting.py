@@ -90,10 +90,8 @@ def conclude(solution: S, data: Data, invalid_options: Any = False) -> S:
         invalid = jnp.broadcast_to(invalid_data, shape) | jnp.broadcast_to(invalid_options, shape)
         return invalidate(solution, invalid, Status.INVALID_INPUT)
     codes = np.asarray(solution.status)
-    failures, counts = np.unique(
-        codes[~np.isin(codes, [Status.CONVERGED, Status.STOPPED_EARLY])], return_counts=True
-    )
-    if failures.size:
+    if len(failed := codes[(codes != int(Status.CONVERGED)) & (codes != int(Status.STOPPED_EARLY))]):
+        failures, counts = np.unique(failed, return_counts=True)
         kinds = ", ".join(
             f"{count} {Status(code).name}" for code, count in zip(failures, counts, strict=True)
         )

@@ -7,22 +7,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 
 from jaxmetrics._arguments import checked_count
 from jaxmetrics.core._groups import checked_groups
 from jaxmetrics.core._moments import Moments, pose_parts
-from jaxmetrics.core._penalized import penalized_solution
 from jaxmetrics.core._standardize import (
     Options,
-    Outcome,
     Standardized,
     scaled_columns,
 )
 from jaxmetrics.core.elastic_net import ELASTIC_NET, solve_elastic_net
-from jaxmetrics.core.ridge import RIDGE
+from jaxmetrics.core.ridge import RIDGE, ridge_from_gram
 from jaxmetrics.core.solution import Solution
-from jaxmetrics.solvers.penalized.spectral import decompose, solve_ridge
+from jaxmetrics.solvers.penalized.spectral import decompose
 
 Arrays = tuple[Array, Array, Array]
 
@@ -63,24 +60,16 @@ def make_folds(folds: Any, used: np.ndarray, seed: int, ordered: bool) -> Folds:
     return Folds(parts, tested, every[None] < tested[:, None] if ordered else every[None] != tested[:, None])
 
 
-@jax.jit
-def _ridge_from_gram(design: Standardized, outcome: Outcome, data: None, options: Options) -> Solution:
-    G, problem = design.gram[0], outcome.problem
-    jitter = design.dropped + 4 * len(G) * jnp.finfo(G.dtype).eps
-    R = lax.linalg.cholesky(G + jnp.diag(jitter), symmetrize_input=False).T
-    spectrum = decompose(R, problem.l2_weight, ~design.dropped, all_penalized=options.penalty_factor is None)
-    scaled = solve_ridge(spectrum, solve_triangular(R, problem.c, trans="T"), outcome.lam)
-    return penalized_solution(
-        scaled, jnp.ones(len(scaled), jnp.int32), design, outcome, data, options, loss_multiple=2
-    )
-
-
 def fit_from_moments(is_ridge: bool, item: Any, moments: Moments, options: Options) -> tuple[Solution, Array]:
     """A fold's path, and its sum of squared errors on the part that it tests."""
     training, tested, lam, l1_ratio = item
     options = options._replace(lam=lam, l1_ratio=l1_ratio)
     design, outcome = pose_parts(moments, training.astype(lam.dtype), options)
-    path = (_ridge_from_gram if is_ridge else solve_elastic_net)(design, outcome, None, options)
+    path = (
+        ridge_from_gram(design, outcome, options)[0]
+        if is_ridge
+        else solve_elastic_net(design, outcome, None, options)
+    )
     return path, _squared_errors(path, moments, tested)
 
 
@@ -116,6 +105,7 @@ def _squared_errors_of_rows(path: Solution, data: Arrays, parts: Array, tested: 
 
 @functools.cache
 def fold_fitter(fit: Any, is_ridge: bool) -> Any:
+    """The same object each time, as a key of the compilation cache must be."""
     return functools.partial(fit, is_ridge)
 
 

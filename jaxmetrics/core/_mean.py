@@ -1,5 +1,7 @@
 """A user's mean function, traced afresh on every call and compiled only when what it computes changes."""
 
+import dataclasses
+import functools
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -81,7 +83,24 @@ def trace_mean(
             raise TypeError(f"mean(params, x) must be real; got dtype {fitted.dtype}")
         return fitted
 
-    return trace_function("mean", checked_mean, params, x)
+    if (formula := getattr(mean, "formula_key", None)) is None:
+        return trace_function("mean", checked_mean, params, x)
+    key = (formula, y_shape, *map(jax.typeof, jax.tree.leaves((params, x))))
+    return _traced_formula(_Keyed(key, lambda: trace_function("mean", checked_mean, params, x)))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Keyed:
+    key: Hashable
+    trace: Any = dataclasses.field(compare=False)
+
+
+@functools.lru_cache(maxsize=256)
+def _traced_formula(keyed: _Keyed) -> tuple[Program, list[Any]]:
+    """A formula that calls none of the user's functions cannot change, so it is traced once."""
+    traced = keyed.trace()
+    vars(keyed).update(trace=None)  # the cache must not keep the data alive
+    return traced
 
 
 def trace_function(

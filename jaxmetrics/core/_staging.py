@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmetrics._arguments import namespace
+from jaxmetrics._memory import refuse_beyond_memory
 
 _ALIGNMENT = 64
 _BLOCK_ELEMENTS = 2**16
@@ -40,6 +41,7 @@ def to_device(array: Any, dtype: np.dtype, rows: int) -> jax.Array:
 
 def from_columns(n: int, p: int, parts: Callable[[slice], Iterable[np.ndarray]]) -> np.ndarray:
     """A matrix from `parts(rows)`, which yields its columns in arrays `(k, rows)`, a cache-full at a time."""
+    refuse_beyond_memory(f"a matrix of {n:,} rows and {p:,} columns", n * p)
     matrix, step = np.empty((n, p)), max(_BLOCK_ELEMENTS // max(p, 1), 256)
     for rows in (slice(first, first + step) for first in range(0, n if p else 0, step)):
         matrix[rows] = np.concatenate(list(parts(rows))).T

@@ -26,6 +26,7 @@ from jaxmetrics.solvers.batching import batch_map
 GRID_SIZE = 100
 LEAVE_ONE_OUT = "loo"
 _SMALL_MOMENTS = 2**22
+_FEW_COLUMNS = 256
 
 
 @jax.tree_util.register_dataclass
@@ -143,7 +144,7 @@ def _by_folds(
     ratio, fold = np.divmod(np.arange(len(ratios) * len(tested)), len(tested))
     lam, ratios = (namespace().asarray(array) for array in (lam, ratios))
     items = (training[fold], tested[fold], lam[ratio], ratios[ratio])
-    results = batch_map(_folds.fold_fitter(fit, is_ridge), items, shared, options, heavy=True)
+    results = batch_map(_folds.fold_fitter(fit, is_ridge), items, shared, options, heavy=p > _FEW_COLUMNS)
     paths, squares = jax.tree.map(
         lambda leaf: leaf.reshape(len(ratios), len(tested), *leaf.shape[1:]), results
     )

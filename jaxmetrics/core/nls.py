@@ -28,7 +28,7 @@ from jaxmetrics.solvers.stages import choose
 from jaxmetrics.solvers.status import Status
 
 MAX_ITERATIONS = 10_000
-_BLOCK_ROWS = 4096
+_BLOCK_ROWS, _LEAST_BLOCKS = 4096, 32
 _FEW_PARAMETERS = 8
 _INDEXING_ERRORS = (TypeError, IndexError, ValueError)
 
@@ -90,7 +90,9 @@ def fit_nonlinear(_: None, x: Any, y: Array, weights: Array, model: Model) -> So
             )
             own *= first + jnp.arange(_BLOCK_ROWS) >= start
             return gauss_newton.linearize_residuals(
-                lambda t: own * residuals(t, constants, rows[0], rows[1], rows[2], program), theta
+                lambda t: own * residuals(t, constants, rows[0], rows[1], rows[2], program),
+                theta,
+                in_cache=True,
             )
 
         blocks = lax.map(of_block, jnp.arange(0, len(y), _BLOCK_ROWS))
@@ -177,7 +179,7 @@ def pose(
     block, n = None, data.y.shape[-1]
     if row_wise and any(leaf.shape[:1] != (n,) for leaf in jax.tree.leaves(data.x)):
         raise ValueError(f"with row_wise, every array in x must have the {n} rows on its first axis")
-    if row_wise and on_cpu() and n >= 8 * _BLOCK_ROWS:
+    if row_wise and on_cpu() and n >= _LEAST_BLOCKS * _BLOCK_ROWS:
         rows = jax.tree.map(lambda leaf: leaf[:_BLOCK_ROWS], data.x)
         block = trace_mean(mean, join, start, rows, (_BLOCK_ROWS,))
     return data, Model(program, constants, start, limits, steps, block), bad_start | bad_bounds | bad_steps

@@ -4,15 +4,26 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 from jax.typing import ArrayLike
 
+from jaxmetrics._execution import in_transformation
 from jaxmetrics._precision import full_precision
 from jaxmetrics.core._data import on_device
 from jaxmetrics.core._fitting import Estimator, conclude, fit_batch
+from jaxmetrics.core._moments import moments_by_part, pose_parts
 from jaxmetrics.core._penalized import penalized_arguments, penalized_solution
-from jaxmetrics.core._standardize import Options, Standardized, pose, scaled_columns, standardize
+from jaxmetrics.core._standardize import (
+    Options,
+    Outcome,
+    Standardized,
+    fits_gram,
+    pose,
+    scaled_columns,
+    standardize,
+)
 from jaxmetrics.core.solution import Solution
 from jaxmetrics.solvers.least_squares import try_cholesky
 from jaxmetrics.solvers.penalized.problem import Gram
@@ -75,6 +86,17 @@ def _fit(design: _Design, X: Array, y: Array, weights: Array, options: Options) 
 RIDGE = Estimator(_prepare, _fit)
 
 
+@jax.jit
+def ridge_from_gram(design: Standardized, outcome: Outcome, options: Options) -> tuple[Solution, Array]:
+    """Without derivatives; and whether the columns are far enough from collinear for every digit."""
+    G, problem = design.gram[0], outcome.problem
+    R, trusted = try_cholesky(G + jnp.diag(design.dropped + 4 * len(G) * jnp.finfo(G.dtype).eps))
+    spectrum = decompose(R, problem.l2_weight, ~design.dropped, all_penalized=options.penalty_factor is None)
+    scaled = solve_ridge(spectrum, solve_triangular(R, problem.c, trans="T"), outcome.lam)
+    iterations = jnp.ones(len(scaled), jnp.int32)
+    return penalized_solution(scaled, iterations, design, outcome, None, options, loss_multiple=2), trusted
+
+
 @full_precision("X", "y")
 def ridge(
     X: ArrayLike,
@@ -97,4 +119,10 @@ def ridge(
     """
     given = Options(lam, 0.0, penalty_factor, intercept, standardize)
     data, options, invalid = penalized_arguments(X, y, weights, given)
+    n, p = data.x.shape
+    if not data.batched and not in_transformation() and n > p and fits_gram(n, p):
+        design, outcome = pose_parts(moments_by_part(data), np.ones(1), options)
+        solution, trusted = ridge_from_gram(design, outcome, options)
+        if trusted:
+            return conclude(solution, data, invalid)
     return conclude(fit_batch(RIDGE, on_device(data), options), data, invalid)

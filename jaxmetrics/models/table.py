@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxmetrics._arguments import checked_count
-from jaxmetrics.models.batch import Batch
-from jaxmetrics.models.design import INTERCEPT
-from jaxmetrics.models.fit import Fit
-from jaxmetrics.models.grouped import Grouped
-from jaxmetrics.models.terms import canonical, spellings, squeeze
+from jaxmetrics.models.fits.batch import Batch
+from jaxmetrics.models.fits.fit import Fit
+from jaxmetrics.models.formulas.design import INTERCEPT
+from jaxmetrics.models.formulas.terms import canonical, spellings, squeeze
+from jaxmetrics.models.methods.grouped import Grouped
 from jaxmetrics.report.estimates import Column, side_by_side
 from jaxmetrics.report.table import Table
 

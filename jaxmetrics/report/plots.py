@@ -15,8 +15,7 @@ def _pyplot() -> Any:
     try:
         from matplotlib import pyplot
     except ModuleNotFoundError as error:
-        error.add_note("Plots need matplotlib: pip install matplotlib")
-        raise
+        raise ModuleNotFoundError("plots need the plot extra: pip install matplotlib") from error
     return pyplot
 
 

@@ -94,6 +94,8 @@ def _on_every_core(task: Callable[[int], Any], arguments: Sequence[int]) -> list
         with jax.enable_x64(x64):  # the setting belongs to the thread
             return jax.tree.map(np.asarray, task(argument))
 
+    if len(arguments) == 1:
+        return [run(arguments[0])]
     with ThreadPoolExecutor(CORES) as pool:
         return list(pool.map(run, arguments))
 

@@ -11,6 +11,7 @@ from jax.scipy.linalg import cho_solve
 from jaxmetrics.solvers.stages import choose
 
 _INLINE_PARAMETERS = 8
+_SUMMED_PARAMETERS = 4
 _FIRST_DAMPING = 0.1
 _MAX_REJECTIONS = 16
 _MAX_IDLE_STEPS = 300
@@ -74,12 +75,14 @@ def _solve_positive(matrix: Array, rhs: Array) -> Array:
     return lax.fori_loop(0, p, eliminate, jnp.hstack([matrix, rhs]))[:, p:]
 
 
-def linearize_residuals(residuals: Residuals, theta: Array) -> Point:
+def linearize_residuals(residuals: Residuals, theta: Array, in_cache: bool = False) -> Point:
     directions = jnp.eye(len(theta), dtype=theta.dtype)
     resid, jacobian = jax.vmap(lambda d: jax.jvp(residuals, (theta,), (d,)), out_axes=(None, 0))(directions)
     # Autodiff gives 0 * inf where a mean such as `(x / b) ** c` is flat at x = 0.
-    table = jnp.vstack([jnp.where(jnp.isnan(jacobian), 0, jacobian), resid[None]])
-    moments = table @ table.T
+    table = lax.optimization_barrier(jnp.vstack([jnp.where(jnp.isnan(jacobian), 0, jacobian), resid[None]]))
+    # XLA's matrix product is slow for a few long rows, unless they are in the cache.
+    by_product = in_cache or len(theta) > _SUMMED_PARAMETERS
+    moments = table @ table.T if by_product else (table[:, None] * table[None]).sum(-1)
     return Point(theta, moments[-1, -1], -moments[-1, :-1], moments[:-1, :-1])
 
 

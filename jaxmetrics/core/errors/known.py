@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmetrics._arguments import namespace, nan_if, reject, shaped
+from jaxmetrics._memory import refuse_beyond_memory
 from jaxmetrics.core.errors.structure import ErrorStructure, derived
 
 
@@ -66,6 +67,8 @@ def sandwiched_by_root(root: Any, X: Any) -> Any:
 
 def checked_omega(omega: Any, n: int) -> Any:
     array = shaped("omega", omega, (n, n), (n,), because=", to match the rows")
+    advice = "Give the variances as a vector, or a structure such as AR or RandomEffects"
+    refuse_beyond_memory(f"a dense Omega on {n:,} rows", 4 * array.size, advice)
     xp = namespace(array)
     return xp.asarray(array, float if xp is np else jnp.result_type(float))
 

@@ -1,6 +1,6 @@
 """The user's own `Omega(gamma)`, with `gamma` estimated by Gaussian likelihood."""
 
-from collections.abc import Callable
+import dataclasses
 from typing import Any, Self
 
 import jax
@@ -19,6 +19,13 @@ from jaxmetrics.solvers import quasi_newton
 from jaxmetrics.solvers.implicit import found, implicit_root
 
 
+@dataclasses.dataclass(frozen=True)
+class _Traced:
+    """A function whose program has taken its place. All are equal, so that a new lambda compiles nothing."""
+
+    original: Any = dataclasses.field(compare=False)
+
+
 class Omega(ErrorStructure):
     """A covariance that is any `jax.numpy` function of parameters.
 
@@ -28,7 +35,7 @@ class Omega(ErrorStructure):
         gamma: Any pytree: for `gls` its value, and for `fgls` a start that gives a valid matrix.
     """
 
-    function: Callable[[Any], Array] = setting(None)
+    function: Any = setting(None)
     gamma: Any = None
     rows: Any = derived()
     program: Any = derived()
@@ -46,12 +53,17 @@ class Omega(ErrorStructure):
             return omega if kept is None else omega[kept] if omega.ndim == 1 else omega[kept][:, kept]
 
         program = trace_function("Omega's function", on_rows, gamma, kept)
-        return self.given({"function": None, "gamma": gamma, "rows": kept, "program": program})
+        return self.given({"function": _Traced(self.function), "gamma": gamma, "program": (*program, kept)})
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A program cannot be pickled, so it is traced again on first use."""
+        function = self.function.original if isinstance(self.function, _Traced) else self.function
+        return vars(self) | {"function": function, "program": None}
 
     def _root(self, like: Any) -> Any:
         ready = self.prepared(len(like))
-        program, constants = ready.program
-        return root_of(namespace(like).asarray(program(constants, ready.gamma, ready.rows), like.dtype))
+        program, constants, kept = ready.program
+        return root_of(namespace(like).asarray(program(constants, ready.gamma, kept), like.dtype))
 
     @full_precision("array")
     def whiten(self, array: Any) -> Any:
@@ -65,7 +77,7 @@ class Omega(ErrorStructure):
     def estimate(self, resid: Any, X: Any) -> dict[str, Any]:
         ready = self.prepared(len(X))
         ready._root(X)  # names the fault in a bad start
-        gamma, converged = _maximize(*ready.program, ready.gamma, ready.rows, resid, X)
+        gamma, converged = _maximize(*ready.program, ready.gamma, resid, X)
         reject(
             ~converged,
             lambda: (
@@ -78,7 +90,7 @@ class Omega(ErrorStructure):
 
 @jax.jit
 def _maximize(
-    program: Program, constants: Any, start: Any, rows: Any, resid: Array, X: Array
+    program: Program, constants: Any, rows: Any, start: Any, resid: Array, X: Array
 ) -> tuple[Any, Array]:
     """The coefficients are profiled out, and so is the scale unless `gamma` can carry it."""
     flat, unravel = ravel_pytree(lax.stop_gradient(start))

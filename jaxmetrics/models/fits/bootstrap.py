@@ -1,0 +1,112 @@
+"""The options and the result of a bootstrap."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from jaxmetrics._arguments import checked_count
+from jaxmetrics.inference.resampling import Scheme
+from jaxmetrics.models.samples.sample import Sample
+from jaxmetrics.models.samples.vcov import VcovOptions
+
+_METHODS = ("pairs", "cluster", "exponential", "block", "wild", "wild-cluster")
+
+
+def choose_scheme(
+    sample: Sample, dependence: VcovOptions, method: str | None, cluster: Any, block: int | None
+) -> tuple[Scheme, str]:
+    """`dependence` is what the fit assumes: its clusters, or HAC for errors that are correlated in time."""
+    if method not in (None, *_METHODS):
+        raise ValueError(f"method must be one of {', '.join(_METHODS)}; got {method!r}")
+    options = dependence if cluster is None else VcovOptions(cluster=cluster)
+    columns = options.clusters(sample)
+    serial = block is not None or (not columns and str(options.vcov).upper() == "HAC")
+    method = method or ("block" if serial else "cluster" if columns else "pairs")
+    if (block is not None and method != "block") or (cluster is not None and method in ("pairs", "block")):
+        raise ValueError(
+            f"block= is for the block bootstrap, and cluster= for those that draw clusters; got {method!r}"
+        )
+    if method == "block":
+        if sample.has_frequencies:
+            raise ValueError("blocks need one observation per row, not freq_weights")
+        usual = max(round(1.5 * len(sample) ** (1 / 3)), (dependence.lags or 0) + 1)
+        length = min(usual if block is None else checked_count("block", block, 1), max(len(sample) // 2, 1))
+        places = np.argsort(np.argsort(dependence.timeline.periods(sample, 1)))
+        return Scheme(
+            method, sample.counts, False, places=places, block=length
+        ), f"circular blocks of {length}"
+    if "cluster" in method and not columns:
+        raise ValueError(f'the "{method}" bootstrap needs cluster=, or a fit that has clusters')
+    columns = {} if method == "pairs" else columns
+    clusters, kind = tuple(columns.values()), method.removesuffix("-cluster")
+    if any(groups.limit < 2 for groups in clusters) or (kind == "wild" and len(clusters) > 1):
+        raise ValueError(
+            "each grouping needs at least two clusters, and the wild bootstrap takes one grouping"
+        )
+    by = f" by {' and '.join(columns)}" * bool(columns)
+    return Scheme(kind, sample.counts, sample.has_frequencies, clusters), kind + by
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Bootstrap:
+    """For a batch of fits, the Series below are frames with a row per fit.
+
+    Attributes:
+        method: How the draws were made.
+        draws: A row per draw. An entry is NaN if its fit failed, or the draw did not determine it.
+    """
+
+    method: str
+    draws: pd.DataFrame
+    _estimates: pd.Series
+    _without_errors: str
+    _clusters: int
+
+    def _shaped(self, values: pd.Series) -> Any:
+        return values.unstack(sort=False) if isinstance(values.index, pd.MultiIndex) else values
+
+    @property
+    def reps(self) -> int:
+        return len(self.draws)
+
+    @property
+    def failed(self) -> int:
+        """The draws that gave no estimate at all."""
+        return int(self.draws.isna().all(axis=1).sum())
+
+    @property
+    def missing(self) -> Any:
+        """For each term, the draws without it."""
+        return self._shaped(self.draws.isna().sum())
+
+    @property
+    def se(self) -> Any:
+        return self._shaped(self.draws.std() * (np.nan if self._without_errors else 1))
+
+    @property
+    def selection(self) -> Any:
+        """The share of draws in which each coefficient is not zero."""
+        return self._shaped((self.draws != 0).where(self.draws.notna()).astype(float).mean())
+
+    def conf_int(self, level: float = 0.95) -> pd.DataFrame:
+        """Percentile intervals. With clusters the percentiles move outward, as t does from the normal."""
+        if self._without_errors:
+            raise ValueError(self._without_errors)
+        if not 0 < level < 1:
+            raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level}")
+        tail, count = (1 - level) / 2, self._clusters
+        if count:
+            tail = special.ndtr(np.sqrt(count / (count - 1)) * special.stdtrit(count - 1, tail))
+        return self.draws.quantile([tail, 1 - tail]).T.set_axis(["conf_low", "conf_high"], axis=1)
+
+    def __repr__(self) -> str:
+        table = self._estimates.to_frame("estimate")
+        if self._without_errors:
+            table["selected"] = np.ravel(self.selection)
+        else:
+            table = pd.concat([table.assign(se=self.draws.std()), self.conf_int()], axis=1)
+        table["missing"] = self.draws.isna().sum()
+        return f"Bootstrap ({self.method}): {self.reps:,} draws, {self.failed:,} failed\n{table}"

@@ -1,0 +1,161 @@
+"""A model's estimates, and the inference that follows from their covariance."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxmetrics.core import Status
+from jaxmetrics.inference.delta import Estimate, linearize
+from jaxmetrics.inference.hypotheses import HypothesisTest, t_table, wald
+from jaxmetrics.models.fits.mean import Mean
+from jaxmetrics.models.formulas.restrictions import read_restrictions
+from jaxmetrics.models.formulas.terms import Coefficients, term_index
+from jaxmetrics.models.samples.problem import Problem
+from jaxmetrics.models.samples.vcov import Described
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Estimates:
+    """The first layer of a `Fit`."""
+
+    _problem: Problem
+    _mean: Mean
+    _coef: np.ndarray
+    _fitted: np.ndarray
+    converged: bool
+
+    _without_errors = ""
+    """Why a model has no standard errors, if it has none."""
+
+    @property
+    def _vcov(self) -> Described:
+        raise ValueError(self._without_errors)
+
+    @property
+    def _dropped(self) -> np.ndarray:
+        """The coefficients that have no estimate."""
+        return np.zeros(len(self._coef), bool)
+
+    @property
+    def _undetermined(self) -> np.ndarray:
+        """The coefficients that have no standard error."""
+        return self._dropped
+
+    @property
+    def formula(self) -> str:
+        return self._problem.formula
+
+    @property
+    def nobs(self) -> int:
+        """The rows used, or the sum of their frequency weights."""
+        return int(self._problem.sample.counts.sum())
+
+    @property
+    def dropped(self) -> list[str]:
+        """The terms that the data cannot determine."""
+        return [name for name, lost in zip(self._mean.names, self._dropped, strict=True) if lost]
+
+    def _by_row(self, name: str) -> pd.Series:
+        problem = self._problem
+        if stream := problem.sample.stream:
+            return stream.by_row(self._coef[None], name)[0].rename(name)
+        values = problem.y - self._fitted if name == "resid" else self._fitted.copy()
+        return pd.Series(values, problem.sample.index, name=name, copy=False)
+
+    @property
+    def fitted(self) -> pd.Series:
+        return self._by_row("fitted")
+
+    @property
+    def resid(self) -> pd.Series:
+        return self._by_row("resid")
+
+    @property
+    def _failure(self) -> tuple[Status, str]:
+        """Of a fit that did not converge."""
+        return Status.INACCURATE, "The solver did not converge."
+
+    def _inference(self, values: np.ndarray, gradients: Any, level: float) -> dict[str, np.ndarray]:
+        if self._without_errors:
+            return t_table(values, np.full(len(values), np.nan), np.inf, level)
+        covariance = self._vcov.covariance
+        return t_table(values, covariance.standard_errors(gradients), covariance.df, level)
+
+    def _columns(self, level: float = 0.95) -> dict[str, np.ndarray]:
+        values = np.where(self._dropped, np.nan, self._coef)
+        if self._without_errors:
+            return self._inference(values, None, level)
+        covariance = self._vcov.covariance
+        return t_table(
+            values, np.where(self._undetermined, np.nan, covariance.standard_errors()), covariance.df, level
+        )
+
+    def _by_term(self, column: str, name: str) -> pd.Series:
+        return pd.Series(self._columns()[column], term_index(self._mean.names), name=name)
+
+    def _table(self, level: float = 0.95) -> pd.DataFrame:
+        return pd.DataFrame(self._columns(level), term_index(self._mean.names))
+
+    @property
+    def coef(self) -> pd.Series:
+        return self._by_term("estimate", "coef")
+
+    @property
+    def se(self) -> pd.Series:
+        return self._by_term("se", "se")
+
+    @property
+    def tvalue(self) -> pd.Series:
+        return self._by_term("statistic", "tvalue")
+
+    @property
+    def pvalue(self) -> pd.Series:
+        return self._by_term("pvalue", "pvalue")
+
+    @property
+    def vcov(self) -> pd.DataFrame:
+        lost, index = self._undetermined, term_index(self._mean.names)
+        return pd.DataFrame(
+            np.where(lost[:, None] | lost[None], np.nan, self._vcov.covariance.matrix), index, index
+        )
+
+    def conf_int(self, level: float = 0.95) -> pd.DataFrame:
+        return self._table(level)[["conf_low", "conf_high"]]
+
+    def tidy(self, level: float = 0.95) -> pd.DataFrame:
+        """A row per term: `term`, `estimate`, `se`, `statistic`, `pvalue`, `conf_low` and `conf_high`."""
+        return pd.DataFrame({"term": self._mean.names, **self._columns(level)})
+
+    def test(self, hypothesis: str | Sequence[str]) -> HypothesisTest:
+        """Wald's F test of linear restrictions, such as `"exper = 0, 2 * educ = tenure"`.
+
+        A term without `=` is tested against zero, and one with several columns, such as `C(region)`, jointly.
+        """
+        text = hypothesis if isinstance(hypothesis, str) else ", ".join(hypothesis)
+        rows, values = read_restrictions(text, self._mean.names, self._mean.terms, self._undetermined)
+        covariance = self._vcov.covariance
+        name = f"Wald test of {text} ({self._vcov.label})"
+        return wald(name, covariance, rows @ covariance.basis, rows @ self._coef - values)
+
+    def delta(self, function: Callable[[Mapping[str, Any]], Any], level: float = 0.95) -> Any:
+        """A `jax.numpy` function of a mapping from term to coefficient, with its delta-method standard error.
+
+        A number gives an object with `tidy`'s fields. A vector or a dict gives a frame with a row per entry.
+        """
+        if self._without_errors:
+            raise ValueError(self._without_errors)
+        labels: list[Any] = []
+
+        def on_vector(coef: Any) -> Any:
+            value = function(Coefficients(self._mean.names, coef, self.dropped))
+            labels.extend(value if isinstance(value, Mapping) else ())
+            return list(value.values()) if labels else value
+
+        values, gradients = linearize(on_vector, self._coef)
+        columns = self._inference(np.atleast_1d(values), gradients, level)
+        if values.ndim:
+            return pd.DataFrame(columns, labels or None)
+        return Estimate(**{name: float(column[0]) for name, column in columns.items()}, level=level)

@@ -1,0 +1,102 @@
+"""A fit whose covariance is a sandwich, and so can be changed without fitting again."""
+
+import dataclasses
+import functools
+from typing import Any, Self
+
+import numpy as np
+
+from jaxmetrics.core._regression import Regression
+from jaxmetrics.models.fits.fit import Fit
+from jaxmetrics.models.samples.vcov import Described, VcovOptions
+from jaxmetrics.report.table import Cell
+
+
+class Collinear:
+    """For a fit whose design may have lost columns."""
+
+    @property
+    def _design(self) -> Regression | None:
+        raise NotImplementedError
+
+    @functools.cached_property
+    def _collinearities(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each dropped column, the combination of columns that is zero in the sample, and its size."""
+        if (design := self._design) is None or not design.dropped.any():
+            return np.zeros((0, 0)), np.zeros(0)
+        X, dropped = design.X, design.dropped
+        return np.eye(len(dropped))[:, dropped] - design.project(X[:, dropped]), np.abs(X[:, dropped]).max(0)
+
+    def _not_estimable(self, values: np.ndarray, gradients: Any) -> np.ndarray:
+        """Whether a quantity would change with the choice of which collinear column to drop."""
+        combinations, sizes = self._collinearities
+        if not sizes.size:
+            return np.zeros(len(gradients), bool)
+        return (
+            np.abs(gradients @ combinations) > 1e-7 * (np.abs(gradients) @ np.abs(combinations) + sizes)
+        ).any(1)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class SandwichFit(Collinear, Fit):
+    _regression: Regression
+    _options: VcovOptions
+    _described: Described
+
+    @property
+    def _vcov(self) -> Described:
+        return self._described
+
+    @property
+    def _dropped(self) -> np.ndarray:
+        return self._regression.dropped
+
+    @property
+    def nobs(self) -> int:
+        return int(self._regression.nobs)
+
+    @property
+    def df_resid(self) -> int:
+        return int(self._regression.df_resid)
+
+    def with_vcov(
+        self,
+        vcov: str | None = None,
+        *,
+        cluster: Any = None,
+        lags: int | None = None,
+        time: Any = None,
+        unit: Any = None,
+    ) -> Self:
+        """The same estimates with another covariance. `time` and `unit` stay unless they are given."""
+        options = self._options.changed(vcov, cluster, lags, time, unit)
+        return dataclasses.replace(
+            self, _options=options, _described=options.apply(self._regression, self._problem.sample)
+        )
+
+    @property
+    def _design(self) -> Regression | None:
+        return self._regression
+
+    @property
+    def _dependence(self) -> VcovOptions:
+        return self._options
+
+    def _facts(self) -> list[tuple[str, str]]:
+        df = f"; t with {int(self._vcov.covariance.df):,} df"
+        return [*super()._facts(), ("Covariance", self._vcov.description + df)]
+
+    def _notes(self) -> list[str]:
+        notes = {
+            "With as many coefficients as rows, there are no standard errors.": self.df_resid <= 0,
+            "The covariance had negative eigenvalues, now set to zero.": self._vcov.covariance.repaired,
+        }
+        return super()._notes() + [note for note, applies in notes.items() if applies]
+
+    def _statistics(self) -> dict[str, Cell]:
+        return {"Estimator": self._method(), "Covariance": self._vcov.label} | super()._statistics()
+
+    def __maketables_stat__(self, key: str) -> Any:
+        clusters = self._vcov.covariance.clusters
+        known = {"se_type": self._vcov.label, "n_clusters": int(min(clusters)) if clusters else None}
+        return known.get(key) or super().__maketables_stat__(key)

@@ -1,0 +1,119 @@
+"""From a formula's text to its outcome and terms. formulaic does the algebra of terms."""
+
+import ast
+import functools
+import re
+from typing import NamedTuple
+
+from formulaic import Formula
+from formulaic.errors import FormulaicError
+from formulaic.parser.algos import tokenize
+
+from jaxmetrics.models.formulas.frames import suggestion
+from jaxmetrics.models.formulas.syntax import Expression, Shielded
+
+Term = tuple[Expression, ...]
+"""The factors of a product. The constant has none."""
+
+# formulaic reads these as the factor alone, and so would drop the power in silence.
+_LONE_POWER = re.compile(r"(?:(f\d+)|\( (f\d+) \)) (?:\^|\*\*)|(?<!: )(f\d+) [*:] \3\b(?! :)")
+
+
+class Parsed(NamedTuple):
+    outcome: Expression | None
+    terms: tuple[Term, ...]
+
+    @property
+    def outcomes(self) -> list[Expression]:
+        """Several are written `cbind(y1, y2)`."""
+        if self.outcome is None or not re.match(r"c(bind)?\(", self.outcome.source):
+            return [self.outcome] if self.outcome else []
+        tree = self.outcome.tree
+        if (
+            not isinstance(tree, ast.Call)
+            or tree.keywords
+            or len(set(map(ast.dump, tree.args))) != len(tree.args)
+            or len(tree.args) < 2
+        ):
+            raise ValueError(
+                f"write two or more different outcomes as cbind(y1, y2); got {self.outcome.name}"
+            )
+        return [self.outcome.part(node) for node in tree.args]
+
+
+def read_outcome(text: Shielded, code: str) -> Expression:
+    """As in R, the left side is arithmetic."""
+    outcome = text.expression(code[1:-1] if re.fullmatch(r"\{[^{}]*\}", code) else code)
+    if isinstance(tree := outcome.tree, ast.BinOp) and isinstance(tree.op, ast.Add) and code[0] != "{":
+        raise ValueError(
+            f"for the sum as the outcome, write I({outcome.name}); for a fit to each, cbind(y1, y2)"
+        )
+    return outcome
+
+
+def _numbered(
+    text: Shielded, code: str, others: list[str], names: tuple[str, ...]
+) -> tuple[str, list[Expression]]:
+    """The right side with each factor as `f0`, `f1` and so on, and the factors."""
+    numbers: dict[Expression, int] = {}
+
+    def number(code: str) -> str:
+        factor = text.expression(code)
+        return f"f{numbers.setdefault(factor, len(numbers))}"
+
+    words: list[str] = []
+    for token in tokenize(code):
+        word, kind = token.token, token.kind.value if token.kind else ""
+        if word == ".":
+            word = f"( {' + '.join(number(text.alias(name)) for name in others) or '1'} )"
+        elif kind == "name" and text.restore(word) == word:
+            raise ValueError(f"the data has no column {word!r}{suggestion(word, names)}")
+        elif kind in ("name", "python"):
+            word = number(word)
+        elif "|" in word:
+            raise ValueError(
+                "| is reserved in formulas. For fixed effects, add C(name); for `or`, write I(a | b)"
+            )
+        words.append(word)
+    return " ".join(words), list(numbers)
+
+
+def _terms(text: Shielded, code: str, others: list[str], names: tuple[str, ...]) -> tuple[Term, ...]:
+    algebra, factors = _numbered(text, code, others, names)
+    if match := _LONE_POWER.search(algebra):
+        name = factors[int(next(filter(None, match.groups()))[1:])].name
+        raise ValueError(
+            f"in a formula, ^, ** and * make interactions. For the square of {name}, write I({name}^2)"
+        )
+    if re.search(r"[*/:] [\d.]|(?<![f\d])[\d.]+ [*/:]", algebra.replace("**", "^")):
+        raise ValueError(f"arithmetic in a formula goes inside I(), as in I(x / 100); got {text.formula!r}")
+    if re.fullmatch(r"f\d+( \+ f\d+)*", algebra.strip("( )")):
+        return ((), *((factor,) for factor in factors))  # formulaic's time is quadratic in a long sum
+    return tuple(
+        tuple(factors[int(factor.expr[1:])] for factor in term.factors if factor.expr != "1")
+        for term in Formula(algebra)
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def parse(formula: str, names: tuple[str, ...], candidates: tuple[str, ...]) -> Parsed:
+    """`names` are all the columns, and `.` stands for the `candidates` that the outcome does not use."""
+    text = Shielded(formula, names)
+    left, right = text.sides()
+    if not right:
+        raise ValueError(f'the formula {formula!r} has nothing after ~. For a constant alone, write "y ~ 1"')
+    outcome = read_outcome(text, left) if left else None
+    taken = {column for _, column in outcome.columns} if outcome else set()
+    try:
+        terms = _terms(text, right, [name for name in candidates if name not in taken], names)
+    except FormulaicError as error:
+        reason = re.sub(r"`f\d+`", "a term", text.restore(str(error).splitlines()[0]))
+        raise ValueError(
+            f"cannot read the formula {formula!r}: {reason} A name with spaces or symbols goes in backticks"
+        ) from None
+    if not terms:
+        raise ValueError(f"the formula {formula!r} has no terms")
+    parsed = Parsed(outcome, terms)
+    if both := [one.name for one in parsed.outcomes if (one,) in terms]:
+        raise ValueError(f"the outcome {both[0]!r} is also a regressor")
+    return parsed

@@ -1,0 +1,1 @@
+"""OLS, GLS and double selection."""

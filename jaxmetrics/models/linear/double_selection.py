@@ -1,0 +1,130 @@
+"""The effects of a few regressors among many controls (Belloni, Chernozhukov and Hansen, 2014)."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxmetrics.core._regression import regress
+from jaxmetrics.inference.selection import plug_in_support
+from jaxmetrics.models.fits.least_squares import LinearRefitting
+from jaxmetrics.models.fits.mean import LinearMean
+from jaxmetrics.models.formulas.design import INTERCEPT
+from jaxmetrics.models.formulas.frames import Frame
+from jaxmetrics.models.formulas.terms import positions_of
+from jaxmetrics.models.samples.problem import linear_problem
+from jaxmetrics.models.samples.vcov import VcovOptions
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class DoubleSelectionFit(LinearRefitting):
+    """OLS on the treatments and the selected controls. Only the treatments have standard errors."""
+
+    _treated: np.ndarray
+    _included: np.ndarray
+
+    @property
+    def selected(self) -> list[str]:
+        """The controls that were kept."""
+        names = zip(self._mean.names, self._included & ~self._treated, strict=True)
+        return [name for name, kept in names if kept and name != INTERCEPT]
+
+    @property
+    def _dropped(self) -> np.ndarray:
+        return self._regression.dropped & self._included
+
+    @property
+    def _undetermined(self) -> np.ndarray:
+        return ~self._treated | self._dropped
+
+    @property
+    def _regressors(self) -> np.ndarray:
+        return self._regression.X[:, self._included]
+
+    def _not_estimable(self, values: np.ndarray, gradients: Any) -> np.ndarray:
+        return np.zeros(len(values), bool)
+
+    def _inference(self, values: np.ndarray, gradients: Any, level: float) -> dict[str, np.ndarray]:
+        uses_controls = gradients[:, self._undetermined].any(1, keepdims=True)
+        return super()._inference(values, np.where(uses_controls, np.nan, gradients), level)
+
+    def _method(self) -> str:
+        return "Double selection"
+
+    def _facts(self) -> list[tuple[str, str]]:
+        kept = f"{len(self.selected):,} of {np.sum(~self._treated) - 1:,} kept, by the plug-in penalty"
+        return [*super()._facts(), ("Controls", kept)]
+
+    def _shown(self, level: float = 0.95) -> pd.DataFrame:
+        return self._table(level)[self._treated]
+
+
+def double_selection(
+    formula: str,
+    data: Any,
+    treatment: str | Sequence[str],
+    *,
+    keep: str | Sequence[str] = (),
+    weights: Any = None,
+    vcov: str = "HC1",
+    cluster: Any = None,
+) -> DoubleSelectionFit:
+    """Keep each control that a LASSO finds for the outcome or for a treatment, then run OLS.
+
+    Args:
+        formula: With the treatments and all the controls, which may outnumber the rows.
+        data: A frame.
+        treatment: The terms whose effects you want.
+        keep: Controls that are always kept.
+        weights: Analytic weights.
+        vcov: As for `ols`.
+        cluster: A column. The penalties then allow for clustering too.
+    """
+    options = VcovOptions(vcov, cluster)
+    problem, design, X = linear_problem(formula, Frame(data), weights, None, options, wide=True)
+    sample, y = problem.sample, problem.y
+
+    def marked(terms: str | Sequence[str]) -> np.ndarray:
+        mask = np.zeros(len(design.names), bool)
+        for term in [terms] if isinstance(terms, str) else terms:
+            mask[positions_of(term, design.names, design.terms)] = True
+        return mask
+
+    treated = marked(treatment)
+    if INTERCEPT not in design.names or treated[0] or not treated.any():
+        raise ValueError("double selection needs an intercept, and at least one other term as the treatment")
+    clusters = list(options.clusters(sample).values())
+    if len(clusters) > 1:
+        raise ValueError("the plug-in penalty allows for one grouping in cluster=, not two")
+    included = treated | marked(keep) | marked(INTERCEPT)
+    controls = ~treated & ~marked(INTERCEPT)
+    forced = included[controls]
+    for target in (y, *X[:, treated].T):
+        included[controls] |= plug_in_support(
+            X[:, controls], target, sample.weights, forced, next(iter(clusters), None)
+        )
+    if included.sum() >= len(y):
+        raise ValueError(
+            f"the selection kept {included.sum()} terms for {len(y)} rows, so the model is not sparse"
+        )
+
+    # The treatments go last, so that one that the controls explain exactly is the term to be dropped.
+    order = np.concatenate([np.flatnonzero(included & ~treated), np.flatnonzero(treated)])
+    solution, small = regress(X[:, order], y, sample.weights)
+    coef, basis, dropped = np.zeros(len(included)), np.zeros((len(included), len(order))), ~included
+    coef[order], basis[order], dropped[order] = solution.coef, small.basis, small.dropped
+    regression = small._replace(X=X, basis=basis, dropped=dropped)
+    return DoubleSelectionFit(
+        problem,
+        LinearMean(design, sample.columns),
+        coef,
+        y - small.resid,
+        bool(solution.accurate),
+        regression,
+        options,
+        options.apply(regression, sample),
+        treated,
+        included,
+    )

@@ -1,0 +1,228 @@
+"""Error structures that name columns, tied to the rows of a sample."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxmetrics.core import AR, ErrorStructure, Heteroskedastic, Omega, RandomEffects
+from jaxmetrics.core._groups import Groups
+from jaxmetrics.core.errors.known import Known, checked_omega
+from jaxmetrics.models.formulas.design import INTERCEPT, Design
+from jaxmetrics.models.formulas.factors import level_label
+from jaxmetrics.models.formulas.frames import Frame, is_numeric, numbers
+from jaxmetrics.models.formulas.terms import term_index
+from jaxmetrics.models.samples.problem import side_design, side_variables
+from jaxmetrics.models.samples.sample import (
+    Rows,
+    Sample,
+    gaps,
+    inputs_on_rows,
+    on_rows,
+    read_inputs,
+    rows_where,
+)
+from jaxmetrics.models.samples.timeline import Timeline
+
+
+def _sorted_groups(column: pd.Series) -> tuple[Groups, pd.Index]:
+    codes, distinct = pd.factorize(column, sort=True)
+    return Groups(codes, len(distinct)), pd.Index(list(map(level_label, distinct)), name=column.name)
+
+
+class Binding:
+    """How a structure reads a frame and reports itself. As it stands it serves users' own structures."""
+
+    def __init__(self, errors: Any) -> None:
+        self.errors = errors
+
+    @property
+    def timeline(self) -> Timeline:
+        return Timeline()
+
+    def _per_row(self) -> dict[str, Any]:
+        fields = {name: getattr(self.errors, name) for name in self.errors.columns}
+        return {name: given for name, given in fields.items() if given is not None}
+
+    def needed(self, frame: Frame) -> list[pd.Series]:
+        """The columns whose gaps remove rows."""
+        return [frame.option(name, given) for name, given in self._per_row().items()]
+
+    def on(self, sample: Sample) -> ErrorStructure:
+        """The structure on arrays. A column of labels becomes their numbers, in sorted order."""
+        columns = {name: sample.option(name, given) for name, given in self._per_row().items()}
+        return self.errors.given(
+            {
+                name: numbers(name, column) if is_numeric(column) else _sorted_groups(column)[0].codes
+                for name, column in columns.items()
+            }
+        )
+
+    def describe(self) -> str:
+        return type(self.errors).__name__
+
+    def report(self, ready: Any, estimated: Mapping[str, Any]) -> dict[str, Any]:
+        """The parameters, as users see them."""
+        return dict(estimated)
+
+    def variance(self, ready: Any, frame: Frame, rows: Rows) -> Any:
+        """Of the errors of new rows, over `sigma^2`."""
+        raise ValueError("a prediction interval needs the new rows' variances: give weights=1 / variance")
+
+
+class _KnownBinding(Binding):
+    def needed(self, frame: Frame) -> list[pd.Series]:
+        omega = self.errors.omega
+        return [frame.option("omega", omega)] if isinstance(omega, str) or np.ndim(omega) == 1 else []
+
+    def on(self, sample: Sample) -> ErrorStructure:
+        omega, frame = self.errors.omega, sample.frame
+        if self.needed(frame):
+            return Known(numbers("omega", sample.option("omega", omega)))
+        if isinstance(omega, pd.DataFrame) and not (
+            omega.index.equals(frame.index) and omega.columns.equals(frame.index)
+        ):
+            raise ValueError(
+                "omega is a frame whose labels are not the data's; for its order, give omega.to_numpy()"
+            )
+        return Known(checked_omega(omega, len(frame))[sample.rows][:, sample.rows])
+
+    def describe(self) -> str:
+        omega = self.errors.omega
+        return (
+            f"variances {omega}"
+            if isinstance(omega, str)
+            else "variances given"
+            if np.ndim(omega) == 1
+            else "Omega given"
+        )
+
+    def variance(self, ready: Any, frame: Frame, rows: Rows) -> Any:
+        if isinstance(omega := self.errors.omega, str) and omega in frame.names:
+            return numbers(omega, frame[omega])[rows]
+        return super().variance(ready, frame, rows)
+
+
+class _VarianceFormulaBinding(Binding):
+    def needed(self, frame: Frame) -> list[pd.Series]:
+        inputs = read_inputs(frame, side_variables(self.errors.z, frame)[1].values())
+        return [column.rename(name) for name, column in inputs.items()]
+
+    def on(self, sample: Sample) -> ErrorStructure:
+        self._design: Design
+        self._design, Z = side_design(self.errors.z, sample)
+        if self._design.names[0] != INTERCEPT or len(self._design.names) < 2:
+            raise ValueError(f"the variance's formula needs its constant and a term; got {self.errors.z!r}")
+        return self.errors.given({"z": Z[:, 1:]})
+
+    def describe(self) -> str:
+        return f"log variance ~ {self.errors.z.lstrip('~ ')}"
+
+    def report(self, ready: Any, estimated: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            "gamma": pd.Series(np.array(ready.gamma, float), term_index(self._design.names), name="gamma")
+        }
+
+    def variance(self, ready: Any, frame: Frame, rows: Rows) -> Any:
+        inputs, variances = read_inputs(frame, self._design.variables), np.full(len(frame), np.nan)
+        known = rows_where(~gaps(inputs.values(), len(frame)))
+        if n := len(variances[known]):
+            variances[known] = np.exp(
+                self._design.matrix(inputs_on_rows(inputs, known), n) @ np.asarray(ready.gamma)
+            )
+        return variances[rows]
+
+
+class _GroupVarianceBinding(Binding):
+    def on(self, sample: Sample) -> ErrorStructure:
+        groups, self._labels = _sorted_groups(sample.option("group", self.errors.group))
+        variances = self.errors.variances
+        if isinstance(variances, Mapping | pd.Series):
+            if unknown := [label for label in self._labels if label not in variances]:
+                raise ValueError(f"variances has no entry for the group {unknown[0]!r}")
+            variances = [variances[label] for label in self._labels]
+        return self.errors.given({"group": groups, "variances": variances})
+
+    def describe(self) -> str:
+        return f"a variance for each {self._labels.name}"
+
+    def report(self, ready: Any, estimated: Mapping[str, Any]) -> dict[str, Any]:
+        return {"variances": pd.Series(np.array(ready.variances, float), self._labels, name="variances")}
+
+    def variance(self, ready: Any, frame: Frame, rows: Rows) -> Any:
+        if not isinstance(self.errors.group, str):
+            return super().variance(ready, frame, rows)
+        groups = on_rows(frame[self.errors.group], rows)
+        places = self._labels.get_indexer(groups)
+        if (unseen := (places < 0) & groups.notna()).any():
+            raise ValueError(
+                f"the fit has no variance for the group {level_label(groups[unseen.argmax()])!r}"
+            )
+        return np.append(ready.variances, np.nan)[places]
+
+
+class _ARBinding(Binding):
+    @property
+    def timeline(self) -> Timeline:
+        return Timeline(self.errors.time, self.errors.unit)
+
+    def on(self, sample: Sample) -> ErrorStructure:
+        time, units = self.timeline.coordinates(sample, count_rows_left_out=True)
+        return self.errors.given({"time": time, "unit": Groups(units, units.max() + 1)})
+
+    def describe(self) -> str:
+        within = f" within {self.errors.unit}" if isinstance(self.errors.unit, str) else ""
+        return f"AR({self.errors.order}){within}, {self.errors.method.title()}"
+
+    def report(self, ready: Any, estimated: Mapping[str, Any]) -> dict[str, Any]:
+        rho = pd.Series(
+            np.array(ready.rho, float).ravel(), pd.RangeIndex(1, ready.order + 1, name="lag"), name="rho"
+        )
+        return {"rho": rho if ready.order > 1 else float(rho[1])}
+
+    def variance(self, ready: Any, frame: Frame, rows: Rows) -> Any:
+        return ready.variance()
+
+
+class _RandomEffectsBinding(Binding):
+    def on(self, sample: Sample) -> ErrorStructure:
+        units, self._labels = _sorted_groups(sample.option("unit", self.errors.unit))
+        return self.errors.given({"unit": units})
+
+    def describe(self) -> str:
+        return f"random effects by {self._labels.name} ({len(self._labels):,} units)"
+
+    def report(self, ready: Any, estimated: Mapping[str, Any]) -> dict[str, Any]:
+        sizes = np.bincount(ready.unit.codes)
+        theta = pd.Series(ready.theta(sizes), self._labels, name="theta")
+        variances = {name: float(getattr(ready, name)) for name in ("sigma2_unit", "sigma2_error")}
+        return variances | {"theta": theta if np.ptp(sizes) else float(theta.iloc[0])}
+
+    def variance(self, ready: Any, frame: Frame, rows: Rows) -> Any:
+        return 1 + ready.variance_ratio()
+
+
+class _OmegaBinding(Binding):
+    def on(self, sample: Sample) -> ErrorStructure:
+        used = np.zeros(len(sample.frame), bool)
+        used[sample.rows] = True
+        return self.errors.given({"rows": None if used.all() else used})
+
+    def describe(self) -> str:
+        return "Omega(gamma)"
+
+    def report(self, ready: Any, estimated: Mapping[str, Any]) -> dict[str, Any]:
+        return {"gamma": jax.tree.map(lambda leaf: np.array(leaf)[()], ready.gamma)}
+
+
+def bind(omega: Any) -> Binding:
+    if not isinstance(omega, ErrorStructure):
+        return _KnownBinding(Known(omega))
+    if isinstance(omega, Heteroskedastic) and omega.z is None:
+        return _GroupVarianceBinding(omega) if omega.group is not None else Binding(omega)
+    if isinstance(omega, Heteroskedastic) and isinstance(omega.z, str):
+        return _VarianceFormulaBinding(omega)
+    kinds = {AR: _ARBinding, RandomEffects: _RandomEffectsBinding, Omega: _OmegaBinding}
+    return next((binding for kind, binding in kinds.items() if isinstance(omega, kind)), Binding)(omega)

@@ -1,0 +1,111 @@
+"""GLS and feasible GLS from a formula."""
+
+from typing import Any
+
+import jax
+
+from jaxmetrics._arguments import checked_count
+from jaxmetrics.core import ErrorStructure
+from jaxmetrics.core._fitting import warn_of_failure
+from jaxmetrics.core._regression import regress
+from jaxmetrics.core.errors.known import prepare
+from jaxmetrics.core.gls import MAX_ITERATIONS, checked_structure, solve_feasible, solve_known
+from jaxmetrics.models.fits.mean import LinearMean
+from jaxmetrics.models.formulas.frames import Frame
+from jaxmetrics.models.linear.errors import bind
+from jaxmetrics.models.linear.gls_fit import GLSFit
+from jaxmetrics.models.samples.problem import linear_problem
+from jaxmetrics.models.samples.vcov import VcovOptions
+
+
+def _fit(
+    formula: str,
+    data: Any,
+    omega: Any,
+    limit: int | None,
+    vcov: Any,
+    cluster: Any,
+    lags: Any,
+    time: Any,
+    unit: Any,
+) -> GLSFit:
+    """Without a `limit` on the iterations, nothing is estimated."""
+    frame, binding = Frame(data), bind(omega)
+    options = VcovOptions(vcov, cluster, lags, binding.timeline.overridden(time, unit))
+    problem, design, X = linear_problem(formula, frame, None, None, options, binding.needed(frame))
+    sample, y = problem.sample, problem.y
+    with jax.enable_x64(True):
+        errors = prepare(binding.on(sample), len(sample))
+        if limit is None:
+            (solution, regression), estimated, iterations = solve_known(X, y, errors), {}, 0
+        else:
+            start = regress(X, y, sample.weights)[0].coef
+            solution, regression = solve_feasible(X, y, errors, limit, start)
+            estimated, iterations = jax.device_get(solution.parameters), int(solution.iterations)
+        errors = errors.given(estimated)
+        parameters = binding.report(errors, estimated)
+    if not solution.converged:
+        warn_of_failure(f"the fit did not converge in {iterations} iterations")
+    return GLSFit(
+        problem,
+        LinearMean(design, sample.columns),
+        solution.coef,
+        X @ solution.coef,
+        bool(solution.converged),
+        regression,
+        options,
+        options.apply(regression, sample),
+        X,
+        binding,
+        errors,
+        parameters,
+        iterations,
+    )
+
+
+def gls(
+    formula: str,
+    data: Any,
+    omega: Any,
+    *,
+    vcov: str | None = None,
+    cluster: Any = None,
+    lags: int | None = None,
+    time: Any = None,
+    unit: Any = None,
+) -> GLSFit:
+    """Minimise `(y - X b)' inv(Omega) (y - X b)`. The options are those of `ols`, on the whitened model.
+
+    `omega` is known up to scale. It is a matrix with a row for each row of `data`, a column of variances,
+    or an error structure with its parameters set.
+
+    >>> fit = gls("y ~ 1", {"y": [0, 5], "v": [1, 4]}, omega="v")
+    >>> fit.coef.round(9).to_dict()
+    {'Intercept': 1.0}
+    """
+    return _fit(formula, data, omega, None, vcov, cluster, lags, time, unit)
+
+
+def fgls(
+    formula: str,
+    data: Any,
+    errors: ErrorStructure,
+    *,
+    vcov: str | None = None,
+    cluster: Any = None,
+    lags: int | None = None,
+    time: Any = None,
+    unit: Any = None,
+    max_iterations: int = MAX_ITERATIONS,
+) -> GLSFit:
+    """GLS with the parameters of `errors` estimated. The options are those of `ols`, on the whitened model.
+
+    `errors` is `Heteroskedastic`, `AR`, `RandomEffects`, `Omega`, or your own `ErrorStructure`.
+
+    >>> from jaxmetrics import Heteroskedastic
+    >>> fit = fgls("y ~ 1", {"y": [-1, 1, 2, 6], "g": list("aabb")}, Heteroskedastic(group="g"))
+    >>> fit.parameters["variances"].round(9).to_dict()
+    {'a': 5.0, 'b': 8.0}
+    """
+    limit = checked_count("max_iterations", max_iterations, 1)
+    return _fit(formula, data, checked_structure(errors), limit, vcov, cluster, lags, time, unit)

@@ -1,0 +1,138 @@
+"""A fitted GLS or feasible GLS model."""
+
+import contextlib
+import copy
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxmetrics.core import AR, ErrorStructure, RandomEffects
+from jaxmetrics.core._regression import regress
+from jaxmetrics.core.errors.known import prepare
+from jaxmetrics.core.gls import MAX_ITERATIONS, solve_feasible, solve_known, whitened
+from jaxmetrics.inference.sandwich import Covariance
+from jaxmetrics.models.fits.resampled import Refit
+from jaxmetrics.models.formulas.frames import Frame
+from jaxmetrics.models.linear.errors import Binding
+from jaxmetrics.models.linear.fit import LinearFit
+from jaxmetrics.models.samples.sample import Rows
+from jaxmetrics.models.samples.vcov import Described, VcovOptions
+from jaxmetrics.report.figures import Figure, readable
+from jaxmetrics.report.table import Cell
+
+_MOST_LISTED = 8
+
+
+def _listed(value: Any) -> str:
+    if isinstance(value, pd.Series) and len(value) > _MOST_LISTED:
+        return f"{value.min():.4g} to {value.max():.4g}"
+    if isinstance(value, pd.Series | dict):
+        return ", ".join(f"{key}: {_listed(entry)}" for key, entry in value.items())
+    leaves = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(value)])
+    return ", ".join(f"{leaf:.4g}" for leaf in leaves[:_MOST_LISTED]) + ", ..." * (len(leaves) > _MOST_LISTED)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class GLSFit(LinearFit):
+    """A `LinearFit` of the whitened model. `fitted`, `resid` and `predict` are in the user's units.
+
+    Attributes:
+        iterations: How often the parameters were estimated: 0 for GLS, and 1 for two-step feasible GLS.
+    """
+
+    _binding: Binding
+    _errors: ErrorStructure
+    _parameters: dict[str, Any]
+    iterations: int
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """Those of the error structure."""
+        return copy.deepcopy(self._parameters)
+
+    def _method(self) -> str:
+        return "FGLS" if self.iterations else "GLS"
+
+    def _whiten(self, columns: np.ndarray) -> np.ndarray:
+        with jax.enable_x64(True):
+            return whitened(self._errors, columns)
+
+    def _r2_label(self) -> str:
+        return f"of the whitened model, {super()._r2_label()}"
+
+    def _facts(self) -> list[tuple[str, str]]:
+        steps = f"; {self.iterations} iterations" if self._errors.iterate else "; two steps"
+        facts = [("Errors", self._binding.describe() + steps * bool(self.iterations))]
+        return facts + [(name, _listed(value)) for name, value in self._parameters.items()] + super()._facts()
+
+    def _notes(self) -> list[str]:
+        lost = len(self._X) - self.nobs
+        return super()._notes() + [f"Whitening loses {lost:,} row(s), which leaves {self.nobs:,}."] * bool(
+            lost
+        )
+
+    def _statistics(self) -> dict[str, Cell]:
+        renamed = {
+            f"{name}, whitened" if "R-squared" in name or name == "Residual SE" else name: cell
+            for name, cell in super()._statistics().items()
+        }
+        numbers = {name: value for name, value in self._parameters.items() if isinstance(value, float)}
+        return renamed | {name: Figure(readable(value)) for name, value in numbers.items()}
+
+    def _error_variance(self, frame: Frame, rows: Rows, weights: Any) -> Any:
+        if weights is not None:
+            return super()._error_variance(frame, rows, weights)
+        return self.sigma**2 * self._binding.variance(self._errors, frame, rows)
+
+    @property
+    def _dependence(self) -> VcovOptions:
+        errors, options = self._binding.errors, self._options
+        if options.cluster is None and isinstance(errors, RandomEffects):
+            return dataclasses.replace(options, cluster=errors.unit)
+        return (
+            dataclasses.replace(options, vcov="HAC")
+            if options.cluster is None and isinstance(errors, AR)
+            else options
+        )
+
+    def _without(self, keep: np.ndarray) -> np.ndarray:
+        """A whitened row mixes several of the user's, so rows are removed by fitting again from the start."""
+        X, y, sample = self._X[keep], self._problem.y[keep], self._problem.sample.subset(np.flatnonzero(keep))
+        with jax.enable_x64(True), contextlib.suppress(ValueError):
+            errors = prepare(copy.copy(self._binding).on(sample), len(y))
+            solution = (
+                solve_feasible(X, y, errors, MAX_ITERATIONS) if self.iterations else solve_known(X, y, errors)
+            )[0]
+            if solution.converged and (solution.dropped == self._dropped).all():
+                return solution.coef
+        return np.full(len(self._coef), np.nan)
+
+    def _deletions(self) -> Refit:
+        return lambda multipliers: np.array([self._without(own > 0) for own in multipliers])
+
+    def ols_under_omega(self) -> LinearFit:
+        """OLS on the same rows, with its true covariance if this fit's Omega and sigma are right.
+
+        That is `sigma^2 inv(X'X) X'Omega X inv(X'X)`. Beside this fit in a table, it shows what GLS gains.
+        """
+        y, ones = self._problem.y, self._problem.sample.weights
+        solution, regression = regress(self._X, y, ones)
+        with jax.enable_x64(True):
+            meat = self.sigma**2 * np.asarray(self._errors.sandwiched(self._X @ regression.basis))
+        covariance = Covariance(regression.basis, meat, self.df_resid)
+        vcov = Described(covariance, "under Omega", f"that of OLS under Omega ({self._binding.describe()})")
+        options = VcovOptions(timeline=self._options.timeline)
+        return LinearFit(
+            self._problem,
+            self._mean,
+            solution.coef,
+            y - regression.resid,
+            self.converged,
+            regression,
+            options,
+            vcov,
+            self._X,
+        )

@@ -1,0 +1,96 @@
+"""Least squares from a formula."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from jaxmetrics.core._regression import regress
+from jaxmetrics.inference import groupwise
+from jaxmetrics.models.fits.mean import LinearMean
+from jaxmetrics.models.formulas.design import INTERCEPT, Design
+from jaxmetrics.models.linear.fit import LinearFit
+from jaxmetrics.models.methods.fitting import fit_formula, frame_of
+from jaxmetrics.models.methods.method import Cells, Figures, Method
+from jaxmetrics.models.samples.problem import Problem
+from jaxmetrics.models.samples.stand_ins import condensed
+from jaxmetrics.models.samples.stream import Stream
+from jaxmetrics.models.samples.timeline import Timeline
+from jaxmetrics.models.samples.vcov import VcovOptions
+from jaxmetrics.solvers.partition import map_groups
+
+
+@dataclasses.dataclass(frozen=True)
+class _LeastSquares(Method):
+    title = "Least squares"
+    statistics = ("loss", "df_resid", "sigma", "r2", "adj_r2")
+
+    def fit(self, problem: Problem, design: Design, X: np.ndarray) -> LinearFit:
+        sample = problem.sample
+        solution, regression = regress(X, problem.y, sample.weights, sample.counts)
+        return LinearFit(
+            problem,
+            LinearMean(design, sample.columns),
+            solution.coef,
+            problem.y - regression.resid,
+            bool(solution.accurate),
+            regression,
+            self.options,
+            self.options.apply(regression, sample),
+            X,
+        )
+
+    def fit_cells(self, cells: Cells) -> Figures:
+        plan = groupwise.Plan(self.options.kind(cells.problem.sample), INTERCEPT in cells.design.names)
+        rows, lags = cells.with_dependence(self.options)
+        return map_groups(groupwise.linear, cells.partition, cells.groups, rows, lags, lambda _: (plan,))
+
+    def fit_stream(self, stream: Stream) -> LinearFit:
+        if self.options.kind(stream.examples) == "HAC":
+            raise ValueError("a HAC covariance needs the rows in memory; collect the data first")
+        problem, X, _ = condensed(stream)
+        self.check(problem.sample, stream.design)
+        return self.fit(problem, stream.design, X)
+
+
+def ols(
+    formula: str,
+    data: Any,
+    *,
+    weights: Any = None,
+    freq_weights: Any = None,
+    vcov: str | None = None,
+    cluster: Any = None,
+    lags: int | None = None,
+    time: Any = None,
+    unit: Any = None,
+    by: Any = None,
+    progress: bool = True,
+) -> Any:
+    """Minimise `sum w (y - X b)^2` over the rows that have no missing value.
+
+    Args:
+        formula: Such as `"log(wage) ~ educ + I(exper^2) + C(region)"`, or for several outcomes
+            `"cbind(y1, y2) ~ x"`.
+        data: A pandas or Polars frame, an Arrow table or a dict of columns. A `pyarrow.dataset.Dataset` or a
+            Polars `LazyFrame` is read in batches.
+        weights: Analytic weights, inverse to the errors' variances. As for every option that takes a
+            column, its name or a value per row.
+        freq_weights: How many identical observations each row stands for.
+        vcov: `"iid"` (the default without clusters), `"HC0"` to `"HC3"`, or `"HAC"`.
+        cluster: A column, or a list of two.
+        lags: For HAC. By default `floor(4 (n/100)^(2/9))`.
+        time: The period of each row, for HAC and tests of serial correlation. By default, the rows' order.
+        unit: For a panel, the unit within which time runs.
+        by: A column, or a list of them. Each group of rows then gets its own fit.
+        progress: Whether a long run shows a bar.
+
+    Returns:
+        A `LinearFit`, or with `by` or several outcomes a `Grouped`.
+
+    >>> fit = ols("y ~ x", {"x": [0, 1, 2, 3], "y": [2, 2, 4, 8]}, vcov="HC1")
+    >>> fit.coef.round(6).to_dict(), fit.se.round(3).to_dict()
+    ({'Intercept': 1.0, 'x': 2.0}, {'Intercept': 1.183, 'x': 0.632})
+    """
+    method = _LeastSquares(formula, VcovOptions(vcov, cluster, lags, Timeline(time, unit)))
+    return fit_formula(method, data, frame_of(data), weights, freq_weights, by, progress)

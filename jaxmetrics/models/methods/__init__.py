@@ -1,0 +1,1 @@
+"""One estimator on one sample, on many groups and outcomes, or on a stream."""

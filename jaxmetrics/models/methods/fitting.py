@@ -1,0 +1,43 @@
+"""From a method and the user's data to one fit, a batch of groups and outcomes, or a fit to a stream."""
+
+from typing import Any
+
+from jaxmetrics.models.formulas.frames import Frame, is_lazy
+from jaxmetrics.models.methods.cells import fit_all, pose_cells
+from jaxmetrics.models.methods.grouped import Grouped
+from jaxmetrics.models.methods.method import Method
+from jaxmetrics.models.samples.problem import pose
+from jaxmetrics.models.samples.source import Source
+from jaxmetrics.models.samples.stream import open_stream
+
+
+def frame_of(data: Any) -> Frame:
+    """Of a stream, the columns without rows."""
+    return Source(data).header if is_lazy(data) else Frame(data)
+
+
+def fit_formula(
+    method: Method, data: Any, frame: Frame, weights: Any, freq_weights: Any, by: Any, progress: bool
+) -> Any:
+    """`frame` is `frame_of(data)`."""
+    keys = [] if by is None else [frame.option("by", given) for given in frame.several(by)]
+    roles = [*method.options.columns(frame), *method.needed(frame), *keys]
+    parsed = method.parse(frame, [weights, freq_weights, *(column.name for column in roles)])
+    if parsed.outcome is None:
+        raise ValueError(f'the formula {method.formula!r} needs an outcome, as in "y ~ x"')
+    is_batch = by is not None or len(parsed.outcomes) > 1
+    if is_lazy(data):
+        if is_batch:
+            raise ValueError("by= and several outcomes need the rows in memory; collect the data first")
+        names = [str(column.name) for column in roles]
+        return method.fit_stream(
+            open_stream(Source(data), method.formula, parsed, weights, freq_weights, names, progress)
+        )
+    if is_batch:
+        cells = pose_cells(method, frame, parsed, weights, freq_weights, keys)
+        return Grouped(cells, fit_all(cells, progress))
+    problem, design, encoded = pose(
+        method.formula, frame, parsed, weights, freq_weights, method.options, method.needed(frame)
+    )
+    method.check(problem.sample, design)
+    return method.fit(problem, design, design.assemble(encoded, len(problem.y)))

@@ -1,0 +1,188 @@
+"""A fitted nonlinear mean."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxmetrics.core import Status
+from jaxmetrics.inference.hypotheses import HypothesisTest, f_test
+from jaxmetrics.inference.threshold import Threshold, likelihood_ratios
+from jaxmetrics.models.fits.least_squares import LeastSquaresFit
+from jaxmetrics.models.fits.resampled import Refit
+from jaxmetrics.models.formulas.terms import canonical
+from jaxmetrics.models.nonlinear.mean import NonlinearMean
+from jaxmetrics.models.nonlinear.search import Found, Search
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class NonlinearFit(LeastSquaresFit):
+    """A `Fit` whose inference comes from the Jacobian of the mean."""
+
+    _mean: NonlinearMean
+    _search: Search
+    _found: Found
+    _limits: np.ndarray
+    _thresholds: Mapping[int, Threshold]
+
+    @property
+    def params(self) -> Any:
+        """The estimates, laid out like `start`."""
+        return self._mean.function.parameters.unflatten(self._coef.copy())
+
+    @property
+    def iterations(self) -> int:
+        return int(self._found.solution.iterations)
+
+    @property
+    def starts(self) -> int:
+        """How many starts were tried."""
+        return self._found.starts
+
+    @property
+    def reached(self) -> int:
+        """How many of them converged to this fit's loss."""
+        return self._found.reached if self.converged else 0
+
+    @property
+    def _stepped(self) -> np.ndarray:
+        return np.isin(np.arange(len(self._coef)), list(self._thresholds))
+
+    @property
+    def _held(self) -> np.ndarray:
+        return (self._coef == self._limits).any(0) | self._stepped
+
+    @property
+    def _dropped(self) -> np.ndarray:
+        return np.zeros(len(self._coef), bool)
+
+    @property
+    def _unidentified(self) -> np.ndarray:
+        """In the solver's `J'J`, rounding can also mark bystanders. The factor of `J` is sharper."""
+        marked, combinations = self._found.solution.dropped, self._collinearities[0]
+        if (self._regression.dropped & ~self._held).any():
+            sizes = np.abs(self._regression.X).max(0)
+            parts = np.abs(combinations) * sizes[:, None]
+            marked = (parts > 1e-6 * parts.max(0)).any(1) | self._regression.dropped
+        return marked & ~self._held
+
+    @property
+    def _undetermined(self) -> np.ndarray:
+        return self._held | self._unidentified
+
+    @property
+    def _regressors(self) -> np.ndarray:
+        return self._search.X
+
+    def _not_estimable(self, values: np.ndarray, gradients: Any) -> np.ndarray:
+        return super()._not_estimable(values, gradients * ~self._held) & self._unidentified.any()
+
+    def _inference(self, values: np.ndarray, gradients: Any, level: float) -> dict[str, np.ndarray]:
+        """A function of held parameters alone has no sampling distribution here."""
+        only_held = gradients.any(1) & ~gradients[:, ~self._held].any(1)
+        unknown = self._not_estimable(values, gradients) | only_held
+        return super()._inference(values, np.where(unknown[:, None], np.nan, gradients), level)
+
+    def _reweighted(self, multipliers: Any) -> Any:
+        """A threshold stays where it is: resampling does not give its distribution."""
+        return self._search.reweighted(
+            self._coef, np.where(self._stepped, self._coef, self._limits), multipliers
+        )
+
+    def _refits(self) -> Refit:
+        def refit(multipliers: np.ndarray) -> np.ndarray:
+            solution = self._reweighted(multipliers)
+            coefs = np.where(solution.converged[:, None], solution.coef, np.nan)
+            coefs[:, list(self._thresholds)] = np.nan
+            return coefs
+
+        return refit
+
+    def _influence(self) -> np.ndarray:
+        with jax.enable_x64(True):
+            effects = jax.jit(jax.jacrev(lambda m: self._reweighted(m).coef))(np.ones(len(self._fitted)))
+        return np.where(self._undetermined, np.nan, np.asarray(effects).T)
+
+    def _ratios(self, threshold: Threshold) -> np.ndarray:
+        fit, ratios = self._regression, likelihood_ratios(threshold.profile.losses, self.nobs)
+        return (
+            ratios
+            if self._vcov.label == "iid"
+            else ratios / threshold.variance_ratio(fit.resid, fit.weights, fit.counts)
+        )
+
+    def _columns(self, level: float = 0.95) -> dict[str, np.ndarray]:
+        columns = super()._columns(level)
+        for k, threshold in self._thresholds.items():
+            columns["conf_low"][k], columns["conf_high"][k] = threshold.interval(
+                self._ratios(threshold), level
+            )
+        return columns
+
+    def profile(self, name: str) -> pd.DataFrame:
+        """The `loss` and the likelihood `ratio` at each candidate for a threshold."""
+        thresholds = {self._mean.names[k]: threshold for k, threshold in self._thresholds.items()}
+        threshold = thresholds[canonical(name, list(thresholds), "threshold")]
+        index = pd.Index(threshold.profile.candidates, name=name)
+        return pd.DataFrame({"loss": threshold.profile.losses, "ratio": self._ratios(threshold)}, index)
+
+    def compare(self, other: LeastSquaresFit) -> HypothesisTest:
+        """The F test from the sums of squares of two fits, one of which you know to nest the other."""
+        self._refuse_other_data(other)
+        short, long = sorted([self, other], key=lambda fit: -fit.df_resid)
+        if any(getattr(fit, "_thresholds", None) for fit in (short, long)):
+            raise ValueError("a threshold is not identified under the null, so the statistic is not F")
+        if long._vcov.label != "iid" or short.df_resid == long.df_resid:
+            raise ValueError("this test needs iid errors and fits of different sizes; otherwise use test()")
+        q, sums = (
+            short.df_resid - long.df_resid,
+            {"rss_restricted": short.loss, "rss_unrestricted": long.loss},
+        )
+        statistic = (short.loss - long.loss) / q / long.sigma**2
+        test = f_test(f"F test of {short.formula} against {long.formula}", statistic, q, long.df_resid)
+        return dataclasses.replace(test, details=sums)
+
+    def _method(self) -> str:
+        return "NLS"
+
+    def _facts(self) -> list[tuple[str, str]]:
+        starts = f"; {self.reached} of {self.starts} starts reached this fit" * (self.starts > 1)
+        return [*super()._facts(), ("Search", f"{self.iterations} steps{starts}")]
+
+    def _named(self, mask: np.ndarray) -> str:
+        return ", ".join(name for name, chosen in zip(self._mean.names, mask, strict=True) if chosen)
+
+    @property
+    def _failure(self) -> tuple[Status, str]:
+        if self._unidentified.any():
+            return Status.NOT_IDENTIFIED, (
+                f"Not identified: {self._named(self._unidentified)}. The fit does not change along some mix "
+                "of these. Fix one, or try other starts. A function's indicator needs thresholds=."
+            )
+        status = Status(int(self._found.solution.status))
+        return (
+            status,
+            f"The solver did not converge ({status.name}). The best fit may lie at infinity; try bounds.",
+        )
+
+    def _notes(self) -> list[str]:
+        stepped, fixed = self._stepped, np.equal(*self._limits)
+        edges = [
+            k
+            for k, t in self._thresholds.items()
+            if t.profile.losses.argmin() in (0, len(t.profile.losses) - 1)
+        ]
+        lists = {
+            "Fixed": fixed,
+            "At a bound, and treated as known": self._held & ~fixed & ~stepped,
+            "With Hansen's likelihood-ratio interval, and treated as known for the other errors": stepped,
+            "At the end of the range searched, so change trim or bounds": np.isin(
+                np.arange(len(fixed)), edges
+            ),
+        }
+        return super()._notes() + [
+            f"{why}: {self._named(mask)}." for why, mask in lists.items() if mask.any()
+        ]

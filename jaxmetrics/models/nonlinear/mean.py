@@ -1,0 +1,138 @@
+"""A mean that is a JAX function of a design's columns, with its derivatives by autodiff."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxmetrics.core._mean import Program, trace_mean
+from jaxmetrics.core._staging import padded_length
+from jaxmetrics.models.fits.mean import Linearized, Mean
+from jaxmetrics.models.formulas.design import Design
+from jaxmetrics.models.formulas.variables import Columns
+from jaxmetrics.models.nonlinear.equation import Code
+from jaxmetrics.models.nonlinear.parameters import Parameters
+
+_PROBE_ROWS = 7
+
+
+@dataclasses.dataclass(frozen=True)
+class OnVector:
+    """`function(params, X)` with the parameters as one vector.
+
+    Where the function is `row_wise`, `pad` gives nearby sample sizes one compilation.
+    """
+
+    function: Callable[[Any, Any], Any]
+    parameters: Parameters
+    row_wise: bool
+
+    def __call__(self, theta: Any, X: Any) -> Any:
+        fitted = jnp.asarray(self.function(self.parameters.unflatten(theta), X))
+        return (
+            jnp.broadcast_to(fitted, len(X))
+            if fitted.ndim == 0
+            else fitted.reshape(len(X))
+            if fitted.shape == (len(X), 1)
+            else fitted
+        )
+
+    @property
+    def formula_key(self) -> Any:
+        """What determines the function, if it is a formula of built-in functions."""
+        if isinstance(self.function, Code) and not self.function.own:
+            return self.function.source, *self.parameters.names
+        return None
+
+    def pad(self, array: np.ndarray, mode: Any = "edge") -> np.ndarray:
+        spare = padded_length(len(array), 1) - len(array) if self.row_wise else 0
+        if not spare:
+            return array
+        if not array.size:
+            return np.zeros((len(array) + spare, *array.shape[1:]))
+        return np.pad(array, [(0, spare)] + [(0, 0)] * (array.ndim - 1), mode)
+
+    def run(self, job: Any, theta: np.ndarray, X: np.ndarray, *others: np.ndarray) -> Any:
+        with jax.enable_x64(True):
+            X = self.pad(X)
+            program, constants = trace_mean(self, lambda same: same, theta.view(), X, (len(X),))
+            return jax.device_get(
+                job(program, constants, theta.view(), X, *(self.pad(a, "constant") for a in others))
+            )
+
+    def acts_row_by_row(self, theta: np.ndarray, X: np.ndarray) -> bool:
+        """If that is not known, a few rows show it: alone, they must have the same values and slopes."""
+        if self.row_wise:
+            return True
+        few = slice(None, None, -max(2, len(X) // _PROBE_ROWS))
+        try:
+            pairs = zip(self.with_jacobian(theta, X[few]), self.with_jacobian(theta, X), strict=True)
+        except (IndexError, TypeError, ValueError):
+            return False
+        return all(np.allclose(alone, whole[few], 1e-10, 0) for alone, whole in pairs)
+
+    def values(self, theta: np.ndarray, X: np.ndarray) -> np.ndarray:
+        return self.run(_values, theta, X)[: len(X)]
+
+    def with_jacobian(self, theta: np.ndarray, X: np.ndarray) -> Linearized:
+        values, jacobian = self.run(_with_jacobian, theta, X)
+        return values[: len(X)], jacobian[: len(X)]
+
+
+@jax.jit
+def _values(program: Program, constants: Any, theta: Array, X: Array) -> Array:
+    return program(constants, theta, X)
+
+
+@jax.jit
+def _with_jacobian(program: Program, constants: Any, theta: Array, X: Array) -> tuple[Array, Array]:
+    jacobian = jax.jacfwd(program, 1)(constants, theta, X)
+    # Autodiff gives 0 * inf where a mean such as `(x / b) ** c` is flat at x = 0.
+    return program(constants, theta, X), jnp.where(jnp.isnan(jacobian), 0, jacobian)
+
+
+def _slope(program: Program, constants: Any, theta: Array, X: Array, shares: Array, move: Array) -> Array:
+    """Columns that do not move are left out, since an infinite slope in one of them would spoil the rest."""
+    gradient = jax.grad(lambda X: shares @ program(constants, theta, X))(X)
+    return jnp.where((move == 0) | (shares == 0)[:, None], 0, gradient * move).sum()
+
+
+_average_slope = jax.jit(_slope)
+
+
+@jax.jit
+def _slope_with_gradient(program: Program, constants: Any, theta: Array, *rows: Array) -> tuple[Array, Array]:
+    return _slope(program, constants, theta, *rows), jax.jacfwd(_slope, 2)(program, constants, theta, *rows)
+
+
+class NonlinearMean(Mean):
+    """Without `gradients` it gives none, which a large network needs."""
+
+    def __init__(self, design: Design, training: Columns, function: OnVector, gradients: bool = True) -> None:
+        super().__init__(design, training)
+        self.function, self._gradients = function, gradients
+        self.names, self.terms = function.parameters.names, function.parameters.terms
+
+    def predict(self, coef: np.ndarray, columns: Columns, n: int) -> Linearized:
+        X = self.matrix(columns, n)
+        return (
+            self.function.with_jacobian(coef, X)
+            if self._gradients
+            else (self.function.values(coef, X), np.empty((n, 0)))
+        )
+
+    def average(self, coef: np.ndarray, columns: Columns, shares: np.ndarray, name: str) -> Linearized:
+        values, jacobian = self.predict(coef, columns, len(shares))
+        return shares @ values, shares @ jacobian
+
+    def average_slope(self, coef: np.ndarray, columns: Columns, shares: np.ndarray, name: str) -> Linearized:
+        X = self.matrix(columns, len(shares))
+        move = np.zeros(X.shape)
+        move[:, self._design.positions_with(name)] = self._column_slopes(name, columns).T
+        if self._gradients:
+            return self.function.run(_slope_with_gradient, coef, X, shares, move)
+        return self.function.run(_average_slope, coef, X, shares, move), np.empty(0)

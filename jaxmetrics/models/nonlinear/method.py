@@ -1,0 +1,159 @@
+"""A nonlinear mean with its starts, limits and thresholds, and the ways to fit it."""
+
+import contextlib
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxmetrics.core._fitting import warn_of_failure
+from jaxmetrics.core._regression import regress
+from jaxmetrics.core.nls import Model, pose
+from jaxmetrics.inference import groupwise
+from jaxmetrics.inference.threshold import Threshold
+from jaxmetrics.models.formulas.design import Design
+from jaxmetrics.models.formulas.factors import Categorical
+from jaxmetrics.models.formulas.formula import Parsed
+from jaxmetrics.models.formulas.frames import Frame
+from jaxmetrics.models.methods.method import Cells, Figures, Method
+from jaxmetrics.models.nonlinear.curves import Curve, starts_for
+from jaxmetrics.models.nonlinear.equation import Equation
+from jaxmetrics.models.nonlinear.fit import NonlinearFit
+from jaxmetrics.models.nonlinear.mean import NonlinearMean, OnVector
+from jaxmetrics.models.nonlinear.search import Found, Search, scattered
+from jaxmetrics.models.samples.problem import Problem, refuse_too_few_rows
+from jaxmetrics.models.samples.sample import Sample
+from jaxmetrics.solvers.partition import map_groups
+
+
+def _with_thresholds(
+    search: Search, start: np.ndarray, limits: np.ndarray, columns: Mapping[int, int], trim: float, seed: int
+) -> tuple[Found, dict[int, Threshold]]:
+    """Where the mean only bends, the threshold is an ordinary parameter that the profile brings close."""
+    theta, profiles = search.over_thresholds(start, limits, columns, trim)
+    size, steps = np.ptp(search.y), {}
+    for k, column in columns.items():
+        if np.abs(jumps := search.jumps(theta, k, column)).max() > 1e-8 * size:
+            steps[k] = Threshold(
+                profiles[k], search.X[:, column], jumps, search.holds_until_next(theta, k, column)
+            )
+    held = np.isin(np.arange(len(theta)), list(steps))
+    return search.persist(theta[None], np.where(held, theta, limits), seed), steps
+
+
+@dataclasses.dataclass(frozen=True)
+class Nonlinear(Method):
+    equation: Equation
+    function: OnVector
+    curve: Curve | None
+    """If it is to find the first starts."""
+    scatter: int
+    other_starts: Sequence[np.ndarray]
+    limits: np.ndarray
+    trim: float
+    seed: int
+    max_iterations: int
+
+    title = "Nonlinear least squares"
+    statistics = ("loss", "df_resid", "sigma")
+
+    def parse(self, frame: Frame, reserved: Sequence[Any]) -> Parsed:
+        return self.equation.parsed
+
+    def names(self, design: Design) -> list[str]:
+        return self.function.parameters.names
+
+    def values(self, coef: np.ndarray, X: np.ndarray) -> np.ndarray:
+        return self.function.values(coef, X)
+
+    def _refuse_categories(self, design: Design) -> None:
+        for factor in design.factors:
+            if isinstance(factor, Categorical) or factor.width > 1:
+                name = factor.variable.name
+                raise ValueError(
+                    f"{name} must be one column of numbers here; for a category, use ({name} == 'level')"
+                )
+
+    def check(self, sample: Sample, design: Design) -> None:
+        self._refuse_categories(design)
+        refuse_too_few_rows(sample, int(np.less(*self.limits).sum()), self.function.parameters.terms)
+
+    def _starts(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        points = self.function.parameters.start[None]
+        if self.curve is not None:
+            points = starts_for(self.curve, X[:, 0], y, weights, self.limits)
+        around = (
+            scattered(points[0], self.limits, self.scatter, self.seed)[1:] if self.scatter > 1 else points[:0]
+        )
+        return np.clip(np.vstack([points, around, *self.other_starts]), *self.limits)
+
+    @property
+    def _thresholds(self) -> dict[int, int]:
+        """The column of each that is not fixed."""
+        positions = self.function.parameters.positions
+        columns = {positions(name)[0]: column for name, column in self.equation.thresholds.items()}
+        return {k: column for k, column in columns.items() if self.limits[0, k] < self.limits[1, k]}
+
+    def fit(self, problem: Problem, design: Design, X: np.ndarray) -> NonlinearFit:
+        sample, limits = problem.sample, self.limits
+        points = self._starts(X, problem.y, sample.weights)
+        search = Search(self.function, X, problem.y, sample, self.max_iterations)
+        if columns := self._thresholds:
+            first = search.from_starts(points, limits).solution.coef if len(points) > 1 else points[0]
+            found, steps = _with_thresholds(search, first, limits, columns, self.trim, self.seed)
+        else:
+            found, steps = search.persist(points, limits, self.seed), {}
+
+        coef = np.asarray(found.solution.coef)
+        fitted, jacobian = self.function.with_jacobian(coef, X)
+        free = ~(coef == limits).any(0)
+        free[list(steps)] = False
+        resid, jacobian = problem.y - fitted, jacobian if free.all() else np.where(free, jacobian, 0)
+        regression = regress(jacobian, resid, sample.weights, sample.counts)[1]._replace(resid=resid)
+        fit = NonlinearFit(
+            problem,
+            NonlinearMean(design, sample.columns, self.function),
+            coef,
+            fitted,
+            bool(found.solution.converged),
+            regression,
+            self.options,
+            self.options.apply(regression, sample),
+            search,
+            found,
+            limits,
+            steps,
+        )
+        if not fit.converged:
+            warn_of_failure(fit._failure[1])
+        return fit
+
+    def _starts_of_cells(self, cells: Cells) -> np.ndarray:
+        """`(groups, outcomes, starts, p)`. They are NaN where a ready-made curve finds none."""
+        weights = cells.problem.sample.weights
+        like = self._starts(np.arange(2.0)[:, None], np.arange(2.0), np.ones(2))
+        starts = np.tile(like, (len(cells.groups), cells.Y.shape[1], 1, 1))
+        for k, outcome in np.ndindex(starts.shape[:2] if self.curve else (0, 0)):
+            rows, starts[k, outcome] = cells.partition.rows(cells.groups[k]), np.nan
+            with contextlib.suppress(ValueError):
+                starts[k, outcome] = self._starts(cells.X[rows], cells.Y[rows, outcome], weights[rows])
+        return starts
+
+    def fit_cells(self, cells: Cells) -> Figures | None:
+        self._refuse_categories(cells.design)
+        start = np.clip(self.function.parameters.start, *self.limits)
+        if self._thresholds or not self.function.acts_row_by_row(start, cells.X):
+            return None
+        plan, (rows, lags) = (
+            groupwise.Plan(self.options.kind(cells.problem.sample)),
+            cells.with_dependence(self.options),
+        )
+        bounds = tuple(self.limits) if np.isfinite(self.limits).any() else None
+
+        def model(length: int) -> tuple[Model, groupwise.Plan]:
+            X, y = np.ones((length, cells.X.shape[1])), np.ones(length)
+            return pose(self.function, start, X, y, None, bounds, self.max_iterations, True)[1], plan
+
+        own = (lags, self._starts_of_cells(cells))
+        return map_groups(groupwise.nonlinear, cells.partition, cells.groups, rows, own, model)

@@ -1,0 +1,143 @@
+"""Nonlinear least squares from a formula or a function."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxmetrics._arguments import checked_count
+from jaxmetrics.core.nls import MAX_ITERATIONS
+from jaxmetrics.models.formulas.frames import Frame
+from jaxmetrics.models.methods.fitting import fit_formula
+from jaxmetrics.models.nonlinear.curves import Curve
+from jaxmetrics.models.nonlinear.equation import Equation, from_formula, ready_made
+from jaxmetrics.models.nonlinear.mean import OnVector
+from jaxmetrics.models.nonlinear.mean_function import from_function
+from jaxmetrics.models.nonlinear.method import Nonlinear
+from jaxmetrics.models.nonlinear.parameters import Parameters
+from jaxmetrics.models.samples.timeline import Timeline
+from jaxmetrics.models.samples.vcov import VcovOptions
+
+_TRIM = 0.05
+
+
+def _read_model(
+    model: Any, frame: Frame, start: Any, fixed: Mapping[str, Any], outcome: str | None, thresholds: Any
+) -> tuple[Equation, Parameters, Curve | None]:
+    """The curve is given back only if it is to find the starts."""
+    if callable(model):
+        if outcome is None or start is None:
+            raise ValueError('a function needs outcome="column" and a start')
+        parameters = Parameters(start)
+        with jax.enable_x64(True):
+            return from_function(model, frame, outcome, parameters, thresholds or {}), parameters, None
+    if outcome is not None or thresholds is not None:
+        raise ValueError("outcome and thresholds are for a function; a formula shows them itself")
+    curve = ready_made(model, frame) if start is None else None
+    if curve:
+        start = dict.fromkeys(curve[0].names, 1.0)
+    if not isinstance(start, Mapping | pd.Series):
+        raise ValueError('start must give each parameter a value, as in start={"a": 1, "b": 0}')
+    start = dict(start) | {name: value for name, value in fixed.items() if name not in start}
+    return from_formula(model, frame, list(start)), Parameters(start), curve[0] if curve else None
+
+
+def _listed(starts: Any) -> list[Any]:
+    if isinstance(starts, Mapping | pd.DataFrame):
+        return pd.DataFrame(starts).to_dict("records")
+    return [] if starts is None or np.isscalar(starts) else list(starts)
+
+
+def nonlinear_method(
+    model: Any,
+    frame: Frame,
+    options: VcovOptions,
+    start: Any,
+    outcome: str | None = None,
+    starts: Any = None,
+    bounds: Any = None,
+    fixed: Mapping[str, Any] | None = None,
+    thresholds: Mapping[str, str] | None = None,
+    trim: float = _TRIM,
+    seed: int = 0,
+    max_iterations: int = MAX_ITERATIONS,
+) -> Nonlinear:
+    if not 0 <= trim < 0.5:
+        raise ValueError(f"trim must be at least 0 and below 0.5; got {trim}")
+    if isinstance(model, str) and starts is None and isinstance(start, list | pd.DataFrame):
+        start, starts = None, start
+    listed, fixed = _listed(starts), fixed or {}
+    if start is None and listed:
+        start, *listed = listed
+    equation, parameters, curve = _read_model(model, frame, start, fixed, outcome, thresholds)
+    limits = parameters.limits(bounds)
+    for name, value in fixed.items():
+        limits[:, parameters.positions(name)] = np.ravel(value)
+    return Nonlinear(
+        equation.text,
+        options,
+        equation,
+        OnVector(equation.function, parameters, equation.row_wise),
+        curve,
+        checked_count("starts", starts, 1) if np.isscalar(starts) else 1,
+        [parameters.flatten({**fixed, **other} if isinstance(model, str) else other) for other in listed],
+        limits,
+        trim,
+        seed,
+        max_iterations,
+    )
+
+
+def nls(
+    model: str | Callable[[Any, Any], Any],
+    data: Any,
+    start: Any = None,
+    *,
+    outcome: str | None = None,
+    starts: Any = None,
+    bounds: Any = None,
+    fixed: Mapping[str, Any] | None = None,
+    thresholds: Mapping[str, str] | None = None,
+    trim: float = _TRIM,
+    weights: Any = None,
+    freq_weights: Any = None,
+    vcov: str | None = None,
+    cluster: Any = None,
+    lags: int | None = None,
+    time: Any = None,
+    unit: Any = None,
+    by: Any = None,
+    seed: int = 0,
+    max_iterations: int = MAX_ITERATIONS,
+    progress: bool = True,
+) -> Any:
+    """Minimise `sum w (y - m(b, x))^2`. Weights, covariances, `by` and `progress` are as for `ols`.
+
+    Args:
+        model: A formula such as `"y ~ b1 + b2 * x^b3"`; one of `"y ~ power(x)"`, `"y ~ exponential(x)"` and
+            `"y ~ logistic(x)"`, which need no start; or a `jax.numpy` function `model(params, columns)`.
+        data: A frame.
+        start: A dict of the parameters' first values. For a function, any pytree.
+        outcome: For a function: the column to explain, or an expression such as `"log(y)"`.
+        starts: More starts, fitted as one batch: a list, a frame with a row for each, or how many to scatter.
+        bounds: A dict from parameter to `(low, high)`, with `None` for no limit.
+        fixed: A dict from parameter to the value at which it stays.
+        thresholds: For a function: a dict from each parameter in an indicator to the column that it splits.
+        trim: The share of rows in each tail where a threshold without bounds is not looked for.
+        seed: For scattered starts.
+        max_iterations: The most steps from each start.
+
+    Returns:
+        A `NonlinearFit`, or with `by` or several outcomes a `Grouped`.
+
+    >>> fit = nls("y ~ a * exp(-k * x)", {"x": [0, 1, 2, 3], "y": [8, 4, 2, 1]}, start={"k": 1, "a": 1})
+    >>> fit.coef.round(6).to_dict()
+    {'k': 0.693147, 'a': 8.0}
+    """
+    frame, options = Frame(data), VcovOptions(vcov, cluster, lags, Timeline(time, unit))
+    method = nonlinear_method(
+        model, frame, options, start, outcome, starts, bounds, fixed, thresholds, trim, seed, max_iterations
+    )
+    return fit_formula(method, data, frame, weights, freq_weights, by, progress)

@@ -1,0 +1,76 @@
+"""Ridge, LASSO and elastic net from a formula."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxmetrics._arguments import shaped
+from jaxmetrics.models.methods.fitting import fit_formula, frame_of
+from jaxmetrics.models.penalized.folding import Folding
+from jaxmetrics.models.penalized.method import RULES, Penalized
+from jaxmetrics.models.samples.vcov import VcovOptions
+
+
+def elastic_net(
+    formula: str,
+    data: Any,
+    lam: Any = None,
+    l1_ratio: Any = 0.5,
+    *,
+    cv: Any = 10,
+    select: str = "min",
+    groups: Any = None,
+    time: Any = None,
+    seed: int = 0,
+    weights: Any = None,
+    freq_weights: Any = None,
+    penalty_factor: Any = None,
+    standardize: bool = True,
+    adaptive: float = False,
+    refit: bool = False,
+    by: Any = None,
+    progress: bool = True,
+) -> Any:
+    """Minimise `sum w u^2 / (2 sum w) + lam sum f (l1_ratio |s b| + (1 - l1_ratio) (s b)^2 / 2)`.
+
+    Args:
+        formula, data, weights, freq_weights, by, progress: As for `ols`. There may be more terms than rows.
+        lam: One penalty to use, or several to choose among. By default, an automatic grid of 100.
+        l1_ratio: From 0 (ridge) to 1 (LASSO), or several to choose among.
+        cv: A number of folds; a column of fold labels; or for ridge `"loo"`, exact leave-one-out.
+        select: `"min"` or `"1se"` of the cross-validated error, or `"aic"` or `"bic"`, which need no folds.
+        groups: A column whose rows stay together in one fold.
+        time: A column. Each fold is then a stretch of time, predicted from those before it.
+        seed: For the folds.
+        penalty_factor: `f`: a dict by term (1 for the rest; 0 leaves a term unpenalised), or one per column.
+        standardize: Whether `s` is a column's standard deviation, or 1. Coefficients are in the data's units.
+        adaptive: Divide `f` by a first estimate of `|s b|`, to this power.
+        refit: Report OLS on the selected terms in place of the penalised coefficients.
+
+    Returns:
+        A `PenalizedFit`, or with `by` or several outcomes a `Grouped`.
+    """
+    if select not in RULES:
+        raise ValueError(f"select must be one of {', '.join(RULES)}; got {select!r}")
+    ratios, folding = (
+        np.unique(shaped("l1_ratio", l1_ratio, (), ("R",))) * 1.0,
+        Folding(cv, groups, time, seed),
+    )
+    method = Penalized(
+        formula, VcovOptions(), lam, ratios, folding, select, penalty_factor, standardize, adaptive, refit
+    )
+    return fit_formula(method, data, frame_of(data), weights, freq_weights, by, progress)
+
+
+def lasso(formula: str, data: Any, lam: Any = None, **options: Any) -> Any:
+    """Minimise `sum w u^2 / (2 sum w) + lam sum f |s b|`. The options are those of `elastic_net`.
+
+    >>> lasso("y ~ x", {"x": [-1, 1], "y": [-2, 2]}, lam=0.5).coef.round(9).to_dict()
+    {'Intercept': 0.0, 'x': 1.5}
+    """
+    return elastic_net(formula, data, lam, 1.0, **options)
+
+
+def ridge(formula: str, data: Any, lam: Any = None, **options: Any) -> Any:
+    """Minimise `sum w u^2 / sum w + lam sum f (s b)^2`. The options are those of `elastic_net`."""
+    return elastic_net(formula, data, lam, 0.0, **options)

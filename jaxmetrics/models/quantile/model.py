@@ -1,0 +1,163 @@
+"""The three kinds of quantile function: linear, penalised and nonlinear. Each solves for any weights."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxmetrics import core
+from jaxmetrics.core._fitting import quietly
+from jaxmetrics.core._regression import Regression, regress
+from jaxmetrics.inference.grams import invert, weighted_grams
+from jaxmetrics.losses import sum_of_checks
+from jaxmetrics.models.nonlinear.mean import OnVector
+from jaxmetrics.models.penalized.penalization import Penalization
+from jaxmetrics.models.samples.problem import Problem
+
+_MOST_STEPS = 500
+
+
+class Solved(NamedTuple):
+    """The last axis of `coef` has the terms, and the one before it the fits."""
+
+    coef: np.ndarray
+    loss: np.ndarray
+    converged: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class LinearQuantiles:
+    problem: Problem
+    X: np.ndarray
+    known_design: Regression | None = dataclasses.field(default=None, kw_only=True)
+
+    is_linear = True
+
+    def pieces(self) -> Iterator["LinearQuantiles"]:
+        """The model on each batch of its rows."""
+        yield self
+
+    def losses_of_constant(self, taus: np.ndarray, centred: bool) -> np.ndarray:
+        """Of the best constant, or of zero."""
+        y, weights = self.problem.y, self.problem.sample.weights
+        uniform = weights.min() == weights.max()
+        centres = np.quantile(y, taus, weights=None if uniform else weights, method="inverted_cdf") * centred
+        return np.array(
+            [sum_of_checks(y - centre, tau, weights) for centre, tau in zip(centres, taus, strict=True)]
+        )
+
+    @functools.cached_property
+    def own_weights(self) -> np.ndarray:
+        return self.problem.sample.weights / self.problem.sample.counts
+
+    def _design(self, X: np.ndarray) -> Regression:
+        """A weight scales its row, so that its square enters the Gram matrix."""
+        sample = self.problem.sample
+        return regress(X, self.problem.y, sample.weights * self.own_weights, sample.counts)[1]
+
+    @functools.cached_property
+    def _shared_design(self) -> Regression:
+        return self.known_design or self._design(self.X)
+
+    def design(self, coef: np.ndarray) -> Regression:
+        """The derivative of the quantile function in the coefficients."""
+        return self._shared_design
+
+    def fitted(self, coefs: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
+        return coefs @ self.X[rows].T
+
+    def solve(self, taus: np.ndarray) -> Solved:
+        solution = core.quantreg(self.X, self.problem.y, taus, weights=self.problem.sample.weights)
+        return Solved(solution.coef, solution.loss, solution.converged)
+
+    def refit(self, taus: np.ndarray, coefs: np.ndarray, multipliers: np.ndarray) -> np.ndarray:
+        design, weights = self.design(coefs[0]), multipliers * self.problem.sample.weights
+        solution = core.quantreg(self.X, self.problem.y, taus, weights=weights)
+        missing = np.repeat(~solution.converged[..., None], self.X.shape[1], -1)
+        # Where a draw loses a category, the solver drops some column, and others change their meaning.
+        if len(short := np.flatnonzero((solution.dropped[:, 0] & ~design.dropped).any(1))):
+            grams = weighted_grams(
+                self.X @ design.basis,
+                lambda rows: multipliers[short, rows] * design.weights[rows],
+                len(short),
+            )
+            missing[short] |= invert(grams, design.basis).undetermined[:, None]
+        return np.where(missing, np.nan, solution.coef)
+
+
+@dataclasses.dataclass(frozen=True)
+class PenalizedQuantiles(LinearQuantiles):
+    penalization: Penalization
+    lams: np.ndarray
+    """One for each fit, as `taus` has."""
+
+    def _solve(self, taus: np.ndarray, weights: np.ndarray) -> Solved:
+        (levels, level), (lams, lam) = (
+            np.unique(values, return_inverse=True) for values in (taus, self.lams)
+        )
+        options: dict[str, Any] = self.penalization.options | {"weights": weights}
+        found = core.quantreg_lasso(self.penalization.X, self.problem.y, levels, lams, **options)
+        coef = np.concatenate([found.intercept[..., None], found.coef], -1)[
+            ..., 1 - self.penalization.intercept :
+        ]
+        return Solved(coef[lam, level], found.loss[lam, level], found.converged[lam, level])
+
+    def solve(self, taus: np.ndarray) -> Solved:
+        return self._solve(taus, self.problem.sample.weights)
+
+    def refit(self, taus: np.ndarray, coefs: np.ndarray, multipliers: np.ndarray) -> np.ndarray:
+        draws = (self._solve(taus, own * self.problem.sample.weights) for own in multipliers)
+        return np.array([np.where(draw.converged[:, None], draw.coef, np.nan) for draw in draws])
+
+
+@dataclasses.dataclass(frozen=True)
+class NonlinearQuantiles(LinearQuantiles):
+    function: OnVector
+    start: np.ndarray
+    limits: np.ndarray
+
+    is_linear = False
+
+    def design(self, coef: np.ndarray) -> Regression:
+        return self._design(self.function.with_jacobian(coef, self.X)[1] * ~(coef == self.limits).any(0))
+
+    def fitted(self, coefs: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
+        return np.array([self.function.values(coef, self.X)[rows] for coef in coefs])
+
+    def _descend(self, tau: float, coef: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float, bool]:
+        """Each step is the exact quantile fit of the residuals on the Jacobian, within a trusted box."""
+        loss_of = functools.partial(sum_of_checks, tau=tau, weights=weights)
+        y, p = self.problem.y, len(coef)
+        fitted, jacobian = self.function.with_jacobian(coef, self.X)
+        radius = 4 * np.average(np.abs(y - fitted), weights=weights)
+        for _ in range(_MOST_STEPS):
+            loss, sizes = loss_of(y - fitted), np.average(np.abs(jacobian), 0, weights)
+            sizes = np.where(sizes > 0, sizes, 1)
+            # A pair of heavy rows costs the same anywhere between them, and much more outside.
+            walls = np.minimum(radius, np.abs(self.limits[::-1] - coef) * sizes).ravel()
+            rows = np.vstack([jacobian / sizes, np.eye(p), -np.eye(p)])
+            heavy = np.append(weights, np.full(2 * p, 2 * weights.sum()))
+            step = core.quantreg(rows, np.append(y - fitted, walls), tau, weights=heavy).coef / sizes
+            predicted = loss - loss_of(y - fitted - jacobian @ step)
+            if not predicted > 1e-13 * (loss + 1e-2 * weights @ np.abs(y)):
+                return coef, loss, bool(np.isfinite(predicted))
+            trial = np.clip(coef + step, *self.limits)
+            moved = self.function.with_jacobian(trial, self.X)
+            if (gain := (loss - loss_of(y - moved[0])) / predicted) > 0:
+                coef, (fitted, jacobian) = trial, moved
+            radius = np.abs(step * sizes).max() * (2 if gain > 0.75 else 1 if gain > 0.25 else 0.25)
+        return coef, loss_of(y - fitted), False
+
+    def _solve(self, taus: np.ndarray, starts: np.ndarray, weights: np.ndarray) -> Solved:
+        with quietly(), np.errstate(all="ignore"):
+            fits = [self._descend(tau, start, weights) for tau, start in zip(taus, starts, strict=True)]
+        return Solved(*map(np.array, zip(*fits, strict=True)))
+
+    def solve(self, taus: np.ndarray) -> Solved:
+        return self._solve(taus, np.tile(self.start, (len(taus), 1)), self.problem.sample.weights)
+
+    def refit(self, taus: np.ndarray, coefs: np.ndarray, multipliers: np.ndarray) -> np.ndarray:
+        draws = (self._solve(taus, coefs, own * self.problem.sample.weights) for own in multipliers)
+        return np.array([np.where(draw.converged[:, None], draw.coef, np.nan) for draw in draws])

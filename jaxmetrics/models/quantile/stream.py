@@ -1,0 +1,79 @@
+"""Linear quantile functions on a stream."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from jaxmetrics import core
+from jaxmetrics.core._band_models import Constant, Model
+from jaxmetrics.core._bands import solve_in_passes
+from jaxmetrics.core._condensing import Condenser
+from jaxmetrics.core._regression import regress
+from jaxmetrics.core._subsample import Rows, Subsample, with_noise
+from jaxmetrics.models.quantile.model import LinearQuantiles, Solved
+from jaxmetrics.models.samples.problem import refuse_too_few_rows
+from jaxmetrics.models.samples.stand_ins import standing_in
+from jaxmetrics.models.samples.stream import Stream
+
+_SUBSAMPLE_ELEMENTS = 2**22
+
+
+@dataclasses.dataclass(frozen=True)
+class StreamedQuantiles(LinearQuantiles):
+    """`problem` and `X` are stand-ins."""
+
+    null_losses: dict[float, float] = dataclasses.field(default_factory=dict)
+
+    def pieces(self) -> Iterator[LinearQuantiles]:
+        batches = self.problem.sample.stream.batches("standard errors")
+        return (LinearQuantiles(problem, X) for problem, X in batches)
+
+    def losses_of_constant(self, taus: np.ndarray, centred: bool) -> np.ndarray:
+        return np.array([self.null_losses[tau] for tau in taus])
+
+
+def _solve(X: np.ndarray, y: np.ndarray, tau: Any, weights: np.ndarray) -> core.Solution:
+    return core.quantreg(X, y, tau, weights=weights)
+
+
+def solve_stream(
+    stream: Stream, taus: np.ndarray, beside: Callable[[float], np.ndarray]
+) -> tuple[StreamedQuantiles, Solved]:
+    """At `taus`, then at `beside(nobs)`."""
+    p = len(stream.design.names)
+    subsample, plain, squared = (
+        Subsample(max(_SUBSAMPLE_ELEMENTS // (p + 3), 20 * p)),
+        Condenser(),
+        Condenser(),
+    )
+    analytic, positive, negative = stream.reader.weights is not None, 0.0, 0.0
+
+    def read(purpose: str = "quantiles") -> Iterator[Rows]:
+        return with_noise((X, one.y, one.sample.weights) for one, X in stream.batches(purpose))
+
+    for rows in read("subsample"):
+        subsample.add(rows)
+        plain.add(table := np.column_stack([rows.X, rows.y]), rows.weights)
+        if analytic:
+            squared.add(table, rows.weights**2)
+        positive += rows.weights @ np.maximum(rows.y, 0)
+        negative -= rows.weights @ np.minimum(rows.y, 0)
+    problem, X = standing_in(stream, *plain.result()[:2])
+    sample = problem.sample
+    refuse_too_few_rows(sample, p, stream.design.terms)
+    design = errors_design = regress(X, problem.y, sample.weights, sample.counts)[1]
+    if analytic:
+        table, weights, _ = squared.result()
+        errors_design = regress(table[:, :-1], table[:, -1], weights, sample.counts)[1]
+
+    jobs = [(Model(design, subsample, _solve), np.append(taus, beside(sample.counts.sum())))]
+    if design.spans(np.ones((len(problem.y), 1))):
+        jobs.append((Constant(sample.weights, subsample), taus))
+    solution, *constant = solve_in_passes(read, jobs)
+    nulls = constant[0].loss if constant else taus * positive + (1 - taus) * negative
+    model = StreamedQuantiles(
+        problem, X, known_design=errors_design, null_losses=dict(zip(taus, nulls, strict=True))
+    )
+    return model, Solved(solution.coef, solution.loss, solution.converged)

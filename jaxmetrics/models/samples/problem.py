@@ -1,0 +1,145 @@
+"""A linear model's formula and data, turned into checked arrays."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxmetrics.models.formulas.design import Design, learn_design
+from jaxmetrics.models.formulas.factors import Numeric
+from jaxmetrics.models.formulas.formula import Parsed, parse
+from jaxmetrics.models.formulas.frames import Frame
+from jaxmetrics.models.formulas.functions import Category, callers_names
+from jaxmetrics.models.formulas.syntax import Expression
+from jaxmetrics.models.formulas.variables import Columns, Variable
+from jaxmetrics.models.samples.sample import Sample, gaps, inputs_on_rows, read_inputs, select_rows
+from jaxmetrics.models.samples.timeline import Timeline
+from jaxmetrics.models.samples.vcov import VcovOptions
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """What every model is fitted to."""
+
+    formula: str
+    outcome: str
+    y: np.ndarray
+    sample: Sample
+
+    def on(self, places: np.ndarray, y: np.ndarray, total: int | None = None) -> "Problem":
+        """Some of the rows, with an outcome that has a value for all of them."""
+        return Problem(self.formula, self.outcome, y[places], self.sample.subset(places, total))
+
+
+def read_formula(formula: str, frame: Frame, reserved: Iterable[Any] = ()) -> Parsed:
+    """`.` leaves out the `reserved` columns, which have another role."""
+    if not isinstance(formula, str):
+        raise TypeError(f'formula must be text such as "y ~ x"; got {type(formula).__name__}')
+    taken = {name for name in reserved if isinstance(name, str)}
+    return parse(formula, frame.names, tuple(name for name in frame.columns if name not in taken))
+
+
+def variables_of(parsed: Parsed, frame: Frame, caller: Mapping[str, Any]) -> dict[Expression, Variable]:
+    expressions = dict.fromkeys(expression for term in parsed.terms for expression in term)
+    return {expression: Variable(expression, frame, caller) for expression in expressions}
+
+
+def outcome_values(variable: Variable, columns: Columns) -> np.ndarray:
+    value = variable(columns)
+    if isinstance(value, Category):
+        raise ValueError(f"the outcome {variable.name} must be numbers, not a category")
+    values = Numeric(variable, value).encode(value, columns)
+    if len(values) != 1:
+        raise ValueError(f"the outcome {variable.name} must be one column; it has shape {values.T.shape}")
+    return values[0]
+
+
+def refuse_misplaced_lags(variables: Iterable[Variable], frame: Frame, timeline: Timeline) -> None:
+    """A lag in a formula takes the row above, which is wrong if `time` or `unit` says that it is another."""
+    ordered = [variable.name for variable in variables if variable.uses_row_order]
+    if not ordered or not (columns := timeline.columns(frame)):
+        return
+    ones = np.ones(len(frame))
+    if (
+        gaps(columns, len(frame)).any()
+        or (
+            np.diff(timeline.periods(Sample(frame, slice(None), {}, ones, ones, None, {}, None), reach=1))
+            != 1
+        ).any()
+    ):
+        raise ValueError(
+            f"{ordered[0]} goes by the order of the rows, but they are not consecutive periods of one unit. "
+            "Sort them and fill the gaps, or make it a column first"
+        )
+
+
+def pose(
+    formula: str,
+    frame: Frame,
+    parsed: Parsed,
+    weights: Any,
+    freq_weights: Any,
+    options: VcovOptions,
+    needed: Sequence[pd.Series] = (),
+) -> tuple[Problem, Design, dict[int, np.ndarray]]:
+    """Rows with a gap in a `needed` column are left out too. The last two results are `learn_design`'s."""
+    if parsed.outcome is None:
+        raise ValueError(f'the formula {formula!r} needs an outcome, as in "y ~ x"')
+    if len(parsed.outcomes) > 1:
+        raise ValueError("several outcomes are for ols, nls, quantreg and the penalised models")
+    caller = callers_names()
+    outcome, variables = Variable(parsed.outcome, frame, caller), variables_of(parsed, frame, caller)
+    refuse_misplaced_lags([outcome, *variables.values()], frame, options.timeline)
+    others = [*options.columns(frame), *needed]
+    sample = select_rows(frame, [outcome, *variables.values()], weights, freq_weights, others)
+    problem = Problem(
+        " ".join(formula.split()), outcome.name, outcome_values(outcome, sample.columns), sample
+    )
+    return problem, *learn_design(parsed.terms, variables, sample.columns)
+
+
+def refuse_too_few_rows(sample: Sample, count: int, terms: Mapping[str, list[int]]) -> None:
+    if sample.counts.sum() < count:
+        term, positions = max(terms.items(), key=lambda item: len(item[1]))
+        widest = f"; {term} alone has {len(positions)}" if len(positions) > 1 else ""
+        raise ValueError(f"there are more coefficients ({count}) than rows ({sample.describe()}){widest}")
+
+
+def linear_problem(
+    formula: str,
+    frame: Frame,
+    weights: Any,
+    freq_weights: Any,
+    options: VcovOptions,
+    needed: Sequence[pd.Series] = (),
+    wide: bool = False,
+) -> tuple[Problem, Design, np.ndarray]:
+    """A `wide` model may have more columns than rows."""
+    parsed = read_formula(
+        formula,
+        frame,
+        [weights, freq_weights, *(c.name for c in options.columns(frame)), *(c.name for c in needed if wide)],
+    )
+    problem, design, encoded = pose(formula, frame, parsed, weights, freq_weights, options, needed)
+    if not wide:
+        refuse_too_few_rows(problem.sample, len(design.names), design.terms)
+    return problem, design, design.assemble(encoded, len(problem.y))
+
+
+def side_variables(formula: str, frame: Frame) -> tuple[Parsed, dict[Expression, Variable]]:
+    parsed = read_formula(formula if "~" in str(formula) else f"~ {formula}", frame)
+    if parsed.outcome is not None:
+        raise ValueError(f'this formula takes no outcome: write it as "~ z"; got {formula!r}')
+    return parsed, variables_of(parsed, frame, callers_names())
+
+
+def side_design(formula: str, sample: Sample) -> tuple[Design, np.ndarray]:
+    """The design of a formula without an outcome, such as `"~ z"`, on the rows of a fit."""
+    parsed, variables = side_variables(formula, sample.frame)
+    inputs = read_inputs(sample.frame, variables.values())
+    for name, column in inputs.items():
+        sample.option("the column", column.rename(name).set_axis(sample.frame.index))
+    design, encoded = learn_design(parsed.terms, variables, inputs_on_rows(inputs, sample.rows))
+    return design, design.assemble(encoded, len(sample))
