@@ -25,10 +25,10 @@ HEADINGS = [
 ]
 
 
-def run_row(row, seed, repeats):
+def run_row(row, seed, repeats, cached):
     """Print the row, and return whether it passed."""
     data = row.make(np.random.default_rng(seed))
-    ours = measure(row.ours, data, repeats, cached=row.ours != "script")
+    ours = measure(row.ours, data, repeats, cached and row.ours != "script")
     try:
         peer = measure(row.peer, data, repeats)
     except MissingPeerError as error:
@@ -50,6 +50,7 @@ def main():
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of: {', '.join(ROWS)} (default: all)")
     parser.add_argument("--seed", type=int, default=0, help="for the simulated data")
     parser.add_argument("--repeats", type=int, default=5, help="runs of each side, of which the best counts")
+    parser.add_argument("--cached", action="store_true", help="also time a first call with JAX's disk cache")
     args = parser.parse_args()
     if unknown := set(args.rows) - set(ROWS):
         parser.error(f"no such row: {', '.join(sorted(unknown))}")
@@ -61,7 +62,7 @@ def main():
         )
     )
     print_cells(HEADINGS, heading=True)
-    passed = [run_row(ROWS[name], args.seed, args.repeats) for name in args.rows or ROWS]
+    passed = [run_row(ROWS[name], args.seed, args.repeats, args.cached) for name in args.rows or ROWS]
     return 0 if all(passed) else 1
 
 

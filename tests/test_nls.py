@@ -212,8 +212,8 @@ def test_a_product_of_parameters_is_never_identified_whatever_the_rounding(rng):
 
 
 def test_large_data_in_blocks_gives_the_same_fit(rng):
-    x = rng.uniform(0, 4, 33_000)
-    y, w = decay([3, 1.2, 0.5], x, np) + rng.normal(size=33_000), rng.random(33_000)
+    x = rng.uniform(0, 4, 133_000)
+    y, w = decay([3, 1.2, 0.5], x, np) + rng.normal(size=133_000), rng.random(133_000)
     fit = core.nls(decay, np.ones(3), x, y, weights=w, row_wise=True)
     expected = scipy_fit(lambda b: np.sqrt(w) * (decay(b, x, np) - y), [1, 1, 1])
     np.testing.assert_allclose(fit.coef, expected, rtol=1e-6)

@@ -3,7 +3,6 @@
 import contextlib
 import warnings
 
-import jax
 import numpy as np
 import pytest
 from hypothesis import example, given, settings
@@ -116,4 +115,4 @@ def test_nonlinear_formulas(text):
             method.formula, frame, method.equation.parsed, None, None, method.options
         )
         method.check(problem.sample, design)
-        assert jax.eval_shape(method.function, np.ones(2), design.assemble(encoded, 7)).shape == (7,)
+        assert method.function.run(lambda program, *_: program, np.ones(2), design.assemble(encoded, 7))

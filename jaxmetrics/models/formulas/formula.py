@@ -17,6 +17,7 @@ Term = tuple[Expression, ...]
 
 # formulaic reads these as the factor alone, and so would drop the power in silence.
 _LONE_POWER = re.compile(r"(?:(f\d+)|\( (f\d+) \)) (?:\^|\*\*)|(?<!: )(f\d+) [*:] \3\b(?! :)")
+_MOST_PRODUCTS = 10**6
 
 
 class Parsed(NamedTuple):
@@ -78,6 +79,24 @@ def _numbered(
     return " ".join(words), list(numbers)
 
 
+def _with_bounded_powers(algebra: str, formula: str) -> str:
+    """A power beyond the number of factors adds no term, but formulaic would try every product."""
+    words, openings, group = algebra.split(), [], []
+    for k, word in enumerate(words):
+        if word == "(":
+            openings.append(k)
+        elif word == ")" and openings:
+            group = words[openings.pop() : k]
+        elif word.isdecimal() and words[k - 1 : k] in (["^"], ["**"]):
+            count = max(sum(part.startswith("f") for part in group), 1)
+            words[k] = str(power := min(int(word[:9]), count))
+            if count**power > _MOST_PRODUCTS:
+                raise ValueError(f"the formula {formula!r} asks for too many interactions")
+    if re.search(r"(f\d+ \* ){14}", algebra):
+        raise ValueError(f"the formula {formula!r} asks for too many interactions")
+    return " ".join(words)
+
+
 def _terms(text: Shielded, code: str, others: list[str], names: tuple[str, ...]) -> tuple[Term, ...]:
     algebra, factors = _numbered(text, code, others, names)
     if match := _LONE_POWER.search(algebra):
@@ -91,7 +110,7 @@ def _terms(text: Shielded, code: str, others: list[str], names: tuple[str, ...])
         return ((), *((factor,) for factor in factors))  # formulaic's time is quadratic in a long sum
     return tuple(
         tuple(factors[int(factor.expr[1:])] for factor in term.factors if factor.expr != "1")
-        for term in Formula(algebra)
+        for term in Formula(_with_bounded_powers(algebra, text.formula))
     )
 
 

@@ -89,9 +89,8 @@ class Shielded:
         return match[0]
 
     def restore(self, code: str) -> str:
-        return _ALIAS.sub(
-            lambda match: self._columns.get(match[0]) or self._texts.get(match[0], match[0]), code
-        )
+        known = self._columns | self._texts
+        return re.sub(r"_[ct]\d+_", lambda match: known.get(match[0], match[0]), code)
 
     def expression(self, code: str) -> Expression:
         """Read a stretch of `self.code`."""
