@@ -10,7 +10,7 @@ from jaxmetrics.core._subsample import Rows, Subsample
 from jaxmetrics.core.solution import Solution
 
 RUNGS = 12
-_STANDARD_ERRORS = 2.75
+_STANDARD_ERRORS = 3.1
 _FIRST_RUNG = 1.25
 _RARE = 0.002
 

@@ -185,7 +185,7 @@ def solve_if_tall(
 ) -> Solution | None:
     """For rows in memory, if they are so many and the quantiles so close that passes beat `solver` alone."""
     n, p = X.shape
-    size = int((6 * n * p**0.5) ** (2 / 3)) + 4  # about that of the band which it gives
+    size = int((4 * n * p**0.5) ** (2 / 3)) + 4  # about that of the band which it gives
     size = -(-size // (step := 2 ** size.bit_length() // 4)) * step  # few sizes, so few compilations
     if (
         n < max(_LEAST_SAVING * size, _LEAST_ROWS)

@@ -90,9 +90,7 @@ def fit_nonlinear(_: None, x: Any, y: Array, weights: Array, model: Model) -> So
             )
             own *= first + jnp.arange(_BLOCK_ROWS) >= start
             return gauss_newton.linearize_residuals(
-                lambda t: own * residuals(t, constants, rows[0], rows[1], rows[2], program),
-                theta,
-                in_cache=True,
+                lambda t: own * residuals(t, constants, rows[0], rows[1], rows[2], program), theta
             )
 
         blocks = lax.map(of_block, jnp.arange(0, len(y), _BLOCK_ROWS))

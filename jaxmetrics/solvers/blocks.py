@@ -35,7 +35,8 @@ def fold_rows(
         first = jnp.minimum(index * rows, n - rows)
         scale = lax.dynamic_slice_in_dim(row_scale, first, rows) * (first + jnp.arange(rows) >= index * rows)
         block = lax.dynamic_slice_in_dim(X, first, rows)
-        return step(state, (block if center is None else block - center[None]) * scale[:, None], scale)
+        block = (block if center is None else block - center[None]) * scale[:, None]
+        return step(state, lax.optimization_barrier(block), scale)
 
     return fold(0, start) if count == 1 else lax.fori_loop(0, count, fold, start)
 

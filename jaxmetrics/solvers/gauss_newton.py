@@ -5,13 +5,15 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
 from jaxmetrics.solvers.stages import choose
 
 _INLINE_PARAMETERS = 8
-_SUMMED_PARAMETERS = 4
+_SUMMED_PARAMETERS = 6
+_LONGEST_SUM = 4096
 _FIRST_DAMPING = 0.1
 _MAX_REJECTIONS = 16
 _MAX_IDLE_STEPS = 300
@@ -75,14 +77,26 @@ def _solve_positive(matrix: Array, rhs: Array) -> Array:
     return lax.fori_loop(0, p, eliminate, jnp.hstack([matrix, rhs]))[:, p:]
 
 
-def linearize_residuals(residuals: Residuals, theta: Array, in_cache: bool = False) -> Point:
+def _products_in_one_pass(table: Array) -> Array:
+    """`table @ table.T`, at which XLA is slow for a few long rows. Short running sums keep their digits."""
+    count, n = table.shape
+    if n > _LONGEST_SUM:
+        blocks = jnp.pad(table, ((0, 0), (0, -n % _LONGEST_SUM))).reshape(count, -1, _LONGEST_SUM)
+        return jax.vmap(_products_in_one_pass, 1)(blocks).sum(0)
+    upper, places = np.triu_indices(count), np.zeros((count, count), int)
+    places[upper] = places[upper[::-1]] = np.arange(len(upper[0]))
+    products = [table[i] * table[j] for i, j in zip(*upper, strict=True)]
+    zeros = [np.zeros((), table.dtype)] * len(products)
+    sums = lax.reduce(products, zeros, lambda first, second: jax.tree.map(jnp.add, first, second), [0])
+    return jnp.stack(sums)[places]
+
+
+def linearize_residuals(residuals: Residuals, theta: Array) -> Point:
     directions = jnp.eye(len(theta), dtype=theta.dtype)
     resid, jacobian = jax.vmap(lambda d: jax.jvp(residuals, (theta,), (d,)), out_axes=(None, 0))(directions)
     # Autodiff gives 0 * inf where a mean such as `(x / b) ** c` is flat at x = 0.
     table = lax.optimization_barrier(jnp.vstack([jnp.where(jnp.isnan(jacobian), 0, jacobian), resid[None]]))
-    # XLA's matrix product is slow for a few long rows, unless they are in the cache.
-    by_product = in_cache or len(theta) > _SUMMED_PARAMETERS
-    moments = table @ table.T if by_product else (table[:, None] * table[None]).sum(-1)
+    moments = table @ table.T if len(theta) > _SUMMED_PARAMETERS else _products_in_one_pass(table)
     return Point(theta, moments[-1, -1], -moments[-1, :-1], moments[:-1, :-1])
 
 

@@ -38,7 +38,7 @@ class _Guard(ast.NodeTransformer):
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
         cast = "_truth" if isinstance(node.op, ast.BitAnd | ast.BitOr) else "_number"
-        left = _wrapped(cast, self.visit(node.left))
+        left: ast.expr = _wrapped(cast, self.visit(node.left))
         if isinstance(node.op, ast.Pow):  # Python's integers have no limit, and 9^9^9 would never end
             left = ast.BinOp(left, ast.Mult(), ast.Constant(1.0))
         return ast.BinOp(left, node.op, _wrapped(cast, self.visit(node.right)))
