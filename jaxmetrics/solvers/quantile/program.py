@@ -55,7 +55,10 @@ def orthonormal_rows(factor: Factor, X: Array, weights: Array) -> Rows:
     X, weights = lax.stop_gradient((X, weights))
     inverse = solve_triangular(factor.R, jnp.diag((~factor.dropped).astype(X.dtype)))
     # The barrier keeps the transposes out of the product, which they would slow severalfold.
-    Q = jnp.matmul(*lax.optimization_barrier((inverse.T, _pad(X).T))) * _pad(weights / jnp.sqrt(weights.max()))[None]
+    Q = (
+        jnp.matmul(*lax.optimization_barrier((inverse.T, _pad(X).T)))
+        * _pad(weights / jnp.sqrt(weights.max()))[None]
+    )
     # A loop, because jax 0.10 would hold all of `Q**2` in memory.
     squares = lax.scan(lambda total, row: (total + row**2, None), jnp.zeros_like(Q[0]), Q)[0]
     return Rows(Q, jnp.sqrt(squares), Q @ jnp.ones_like(squares), factor.dropped)
