@@ -42,8 +42,23 @@ def same_values(data, ours, theirs, tolerance=1e-8):
 
 
 def within_peers_tolerance(data, ours, theirs):
-    """For peers that stop sooner than we do: at its default tolerance, `LassoCV` is off by 6e-4."""
+    """For peers that stop sooner than we do."""
     return same_values(data, ours, theirs, 1e-3)
+
+
+def held_out_error(data, ours, theirs):
+    """Default `LassoCV` stops too soon to be the judge, so both sides are compared with a tight run of it."""
+    from sklearn.linear_model import LassoCV
+    from sklearn.model_selection import PredefinedSplit
+
+    folds = PredefinedSplit(np.arange(len(data["y"])) % 10)
+    exact = (
+        LassoCV(alphas=data["lam"], cv=folds, tol=1e-12, max_iter=10**5)
+        .fit(data["X"], data["y"])
+        .mse_path_.mean(1)
+    )
+    mine, peers = (np.abs(mse / exact - 1).max() for mse in (ours, theirs))
+    return mine <= 1e-6, f"within {mine:.0e} of a tight run, peer {peers:.0e}"
 
 
 def test_error(data, ours, theirs):

@@ -89,7 +89,7 @@ ROWS = {
             "LASSO, 10-fold CV",
             "lasso_cv",
             "sklearn_lasso_cv",
-            checks.within_peers_tolerance,
+            checks.held_out_error,
             None,
             target,
             n=n,

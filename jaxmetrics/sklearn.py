@@ -15,6 +15,8 @@ except ModuleNotFoundError as error:
         "jaxmetrics.sklearn needs the sklearn extra: pip install scikit-learn"
     ) from error
 
+__all__ = ["ElasticNet", "Lasso", "NeuralNet", "QuantileRegressor", "Ridge"]
+
 _LEAST_ROWS, _COLUMN_STEP, _SMALL = 256, 16, 2**15
 
 

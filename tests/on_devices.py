@@ -1,6 +1,6 @@
 """Fit on a mesh and on one device, and compare. `test_devices` runs this in processes of its own.
 
-Arguments: this process's number, the count of processes, and their coordinator's address.
+Arguments: the coordinator's address, the count of processes, and this one's number.
 """
 
 import re
@@ -76,9 +76,8 @@ def check_batches_spread(mesh, X, y, more):
         close(spread, call(), 1e-9)
 
 
-def main(process, count, address):
+def main(address, count, process):
     jax.config.update("jax_num_cpu_devices", 4 // count)
-    jax.config.update("jax_platforms", "cpu")
     if count > 1:
         jax.distributed.initialize(address, count, process, coordinator_bind_address=address)
     mesh = jax.make_mesh((2, 2), ("hosts", "cores"))
@@ -95,4 +94,4 @@ def main(process, count, address):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3])
+    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))

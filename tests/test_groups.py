@@ -1,7 +1,9 @@
 """`by=` and several outcomes: a batch equals a loop, and a fit that fails leaves the others standing."""
 
 import pickle
+import re
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -12,7 +14,7 @@ from support import close, highs_loss
 
 import jaxmetrics as jm
 from jaxmetrics.core import ConvergenceWarning
-from jaxmetrics.solvers import partition
+from jaxmetrics.solvers import batching, partition
 
 SIZES = {"Ohio": 60, "Utah": 23, "Iowa": 41, "Maine": 12}
 FORMULA = "y ~ x + z"
@@ -79,6 +81,23 @@ def test_groups_of_very_unequal_size_are_padded_by_class(rng, monkeypatch):
         slope, covariance = np.polyfit(x[group == g], (group * x + noise)[group == g], 1, cov=True)
         close(batch.coef.loc[g], slope[::-1], 1e-8)
         close(batch.se.loc[g], np.sqrt(np.diag(covariance))[::-1], 1e-8)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="LAPACK runs on a CPU")
+def test_no_batched_factorisation_is_large_enough_to_hang_jaxlib(rng, monkeypatch):
+    """jaxlib hands 200,000 operations or more to the threads that are waiting for it."""
+    programs, original = [], batching._map_chunks
+
+    def watched(*arguments):
+        programs.append(original.lower(*arguments).as_text())
+        return original(*arguments)
+
+    monkeypatch.setattr(batching, "_map_chunks", watched)
+    columns = dict(zip("abcdy", rng.normal(size=(5, 30_000)), strict=True))
+    jm.ols("y ~ .", columns | {"g": np.arange(30_000) % 300}, by="g")
+    shapes = re.findall(r"@lapack_dgeqrf_ffi.*?: \(tensor<(\d+)x(\d+)x(\d+)xf64>", programs[0])
+    assert shapes
+    assert all(2 * int(count) * int(n) * int(p) ** 2 < 200_000 for count, n, p in shapes)
 
 
 def test_a_group_that_cannot_be_fitted_gets_a_status_and_the_others_stand(states):

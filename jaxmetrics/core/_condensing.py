@@ -51,7 +51,7 @@ class Condenser:
         partition = Partition(parts, self._count)
         present = np.flatnonzero(partition.sizes)
         with jax.enable_x64(True):
-            rows, shares = map_groups(_condense_part, partition, present, (table, weights), most_together=1)
+            rows, shares = map_groups(_condense_part, partition, present, (table, weights))
         return rows.reshape(-1, table.shape[1]), shares.ravel(), present.repeat(shares.shape[1])
 
     def add(self, table: np.ndarray, weights: np.ndarray, parts: np.ndarray | None = None) -> None:

@@ -121,7 +121,10 @@ def penalized_solution(
 
     summary = jnp.stack([intercept, loss], 1)
     if data is not None:
-        batch, chunk = (options.lam.ravel(), scaled, summary), chunk_size(data[0].size)
+        batch, chunk = (
+            (options.lam.ravel(), scaled, summary),
+            chunk_size(data[0].size, lapack_work=min(data[0].shape) ** 3),
+        )
         scaled, summary = batch_map(_differentiable, batch, design, data, options, chunk=chunk)
     status = status_of((optimality <= tolerance(scaled.dtype)) & jnp.isfinite(loss))
     coef, dropped = scaled * design.inverse_length[None], jnp.broadcast_to(design.dropped, scaled.shape)

@@ -19,7 +19,7 @@ from jaxmetrics.core._regression import Regression, regress
 from jaxmetrics.core.errors.known import prepare
 from jaxmetrics.core.errors.structure import ErrorStructure
 from jaxmetrics.core.solution import Solution, invalidate, status_of
-from jaxmetrics.solvers.batching import batch_map, chunk_size
+from jaxmetrics.solvers.batching import batch_map, chunk_size, factorization_work
 from jaxmetrics.solvers.implicit import found, implicit_root
 from jaxmetrics.solvers.stages import choose
 from jaxmetrics.solvers.status import Status
@@ -144,7 +144,9 @@ def _fit_each(function: Any, data: Data, *shared: Any) -> Any:
     X, y = xp.asarray(data.x, data.dtype), xp.asarray(data.y, data.dtype)
     if not data.batched:
         return function(y, X, *shared)
-    return batch_map(_COMPILED[function], y, X, *shared, chunk=chunk_size(X.size))
+    return batch_map(
+        _COMPILED[function], y, X, *shared, chunk=chunk_size(X.size, lapack_work=factorization_work(*X.shape))
+    )
 
 
 @full_precision("X", "y")

@@ -190,7 +190,8 @@ def _fit_share(shards: Shards, data: Any, shared: tuple[Model, Any]) -> Solution
 
 
 def fits_per_chunk(y: Any, model: Model) -> int:
-    return chunk_size(y.shape[-1] * (1 + sum(leaf.size for leaf in jax.tree.leaves(model.start))))
+    p = sum(leaf.size for leaf in jax.tree.leaves(model.start))
+    return chunk_size(y.shape[-1] * (1 + p), lapack_work=2 * p**3)
 
 
 def refuse_invalid_start(solution: Solution) -> None:

@@ -72,7 +72,8 @@ def _solutions(
     certificates: Certificate, factor: Factor, X: Array, y: Array, weights: Array, tau: Array
 ) -> Solution:
     batch = (tau.ravel(), found(certificates))
-    solutions = batch_map(_through_basis, batch, factor, X, y, weights, chunk=chunk_size(len(y) // 8 + 1))
+    chunk = chunk_size(len(y) // 8 + 1, lapack_work=3 * X.shape[1] ** 3)
+    solutions = batch_map(_through_basis, batch, factor, X, y, weights, chunk=chunk)
     return jax.tree.map(lambda leaf: leaf.reshape(tau.shape + leaf.shape[1:]), solutions)
 
 

@@ -12,7 +12,7 @@ from jaxmetrics.core._regression import Regression
 from jaxmetrics.core.multistart import best_of_starts
 from jaxmetrics.core.nls import Model, fit_nonlinear
 from jaxmetrics.inference.sandwich import sandwich
-from jaxmetrics.solvers.batching import batch_map, chunk_size
+from jaxmetrics.solvers.batching import batch_map, chunk_size, factorization_work
 from jaxmetrics.solvers.least_squares import Factor, factorize, solve_least_squares
 
 
@@ -51,9 +51,11 @@ def _figures(fit: Regression, rows: Rows, lags: Any, plan: Plan) -> dict[str, Ar
     }
 
 
-def _over_outcomes(function: Any, items: Any, rows: Rows, *shared: Any) -> dict[str, Array]:
+def _over_outcomes(function: Any, work: int, items: Any, rows: Rows, *shared: Any) -> dict[str, Array]:
     if rows.Y.shape[1] > 1:
-        return batch_map(function, items, rows, *shared, chunk=chunk_size(rows.X.size + len(rows.X)))
+        return batch_map(
+            function, items, rows, *shared, chunk=chunk_size(rows.X.size + len(rows.X), lapack_work=work)
+        )
     one = function(jax.tree.map(lambda leaf: leaf[0], items), rows, *shared)
     return jax.tree.map(lambda leaf: leaf[None], one)
 
@@ -80,7 +82,8 @@ def linear(item: tuple[Rows, Array, Any], plan: Plan) -> dict[str, Array]:
     """The outcomes share one factorisation."""
     rows, lags = item[0].only(item[1]), item[2]
     factor = factorize(rows.X, rows.weights)
-    return _over_outcomes(_linear_outcome, rows.Y.T, rows, factor, factor.basis, lags, plan)
+    work = factorization_work(0, rows.X.shape[1]) if len(rows.clusters) == 2 else 1
+    return _over_outcomes(_linear_outcome, work, rows.Y.T, rows, factor, factor.basis, lags, plan)
 
 
 def _nonlinear_outcome(item: tuple[Array, Array], rows: Rows, model: Model, lags: Any, plan: Plan) -> Any:
@@ -106,4 +109,5 @@ def _nonlinear_outcome(item: tuple[Array, Array], rows: Rows, model: Model, lags
 def nonlinear(item: tuple[Rows, Array, Any], model: Model, plan: Plan) -> dict[str, Array]:
     """The group's own part is its lags and its `(outcomes, starts, p)` starts."""
     rows, (lags, starts) = item[0].only(item[1]), item[2]
-    return _over_outcomes(_nonlinear_outcome, (rows.Y.T, starts), rows, model, lags, plan)
+    work = starts.shape[1] * factorization_work(len(rows.X), starts.shape[2])
+    return _over_outcomes(_nonlinear_outcome, work, (rows.Y.T, starts), rows, model, lags, plan)

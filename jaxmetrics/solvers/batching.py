@@ -18,6 +18,9 @@ from jaxmetrics.solvers.implicit import SAVE_SEARCH_RESULTS
 
 _CPU_CHUNK_ELEMENTS = 2**16
 _ACCELERATOR_CHUNK_ELEMENTS = 2**27
+# Beyond this, jaxlib splits a batched factorisation over XLA's threads and waits for them. When all those
+# threads do so at once, none is left to do the work, and the process hangs.
+_SERIAL_LAPACK = 199_999
 _TASK_BYTES = 2**22
 _TASKS_PER_CORE = 8
 
@@ -30,11 +33,21 @@ def workers() -> int:
     return CORES if mesh is None else mesh.size
 
 
-def chunk_size(elements_per_fit: int, *, on_cpu_at_most: int = 64) -> int:
-    """How many fits to vectorise: what fits the cache on a CPU, what fills the device elsewhere."""
+def chunk_size(elements_per_fit: int, *, on_cpu_at_most: int = 64, lapack_work: int = 1) -> int:
+    """How many fits to vectorise: what fits the cache on a CPU, what fills the device elsewhere.
+
+    `lapack_work` bounds the operations of a fit's largest factorisation.
+    """
     if on_cpu():
-        return max(1, min(_CPU_CHUNK_ELEMENTS // elements_per_fit, on_cpu_at_most))
+        return max(
+            1, min(_CPU_CHUNK_ELEMENTS // elements_per_fit, on_cpu_at_most, _SERIAL_LAPACK // lapack_work)
+        )
     return max(1, _ACCELERATOR_CHUNK_ELEMENTS // elements_per_fit)
+
+
+def factorization_work(n: int, p: int) -> int:
+    """Above that of QR on `(n, p)`, and of any decomposition of `(p, p)`."""
+    return 4 * max(n, 4 * p) * p**2
 
 
 def _length(batch: Any) -> int:

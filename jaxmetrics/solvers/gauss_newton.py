@@ -187,8 +187,13 @@ def stepper(
         held = _at_bound(point, bounds)
         corrected = point._replace(curvature=point.curvature + correction)
         descent = jnp.where(held, 0, point.descent)
-        systems = jnp.stack([_damped(corrected, held, damping * scale), _damped(point, held, 0)])
-        step, full_step = jax.vmap(_solve_positive, (0, None))(systems, descent[:, None])[..., 0]
+        systems = [_damped(corrected, held, damping * scale), _damped(point, held, 0)]
+        if len(descent) > _INLINE_PARAMETERS:  # see `batching` for why LAPACK gets no needless batch
+            step, full_step = (_solve_positive(system, descent[:, None])[:, 0] for system in systems)
+        else:
+            step, full_step = jax.vmap(_solve_positive, (0, None))(jnp.stack(systems), descent[:, None])[
+                ..., 0
+            ]
         floor = (rounding(point) / goal) ** 2 + jnp.finfo(dtype).tiny
         optimality = jnp.sqrt(jnp.abs(descent @ full_step) / (point.loss + floor))
         progress = first | (point.loss < (1 - _NOTICEABLE) * state.milestone)

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxmetrics.solvers.batching import batch_map, chunk_size
+from jaxmetrics.solvers.batching import batch_map, chunk_size, factorization_work
 
 _WORTH_COMPILING = 2**20
 """A class joins the next larger one unless that adds this many entries of padding."""
@@ -65,7 +65,7 @@ def map_groups(
     by_row: Any,
     by_group: Any = None,
     shared: Callable[[int], tuple[Any, ...]] = lambda length: (),
-    most_together: int = 64,
+    columns: int | None = None,
 ) -> Any:
     """Stack `function((rows, real, own), *shared(length))` over `groups`, none of which is empty.
 
@@ -76,18 +76,19 @@ def map_groups(
         by_row: A pytree of arrays with the rows on their first axis.
         by_group: A pytree of arrays with an entry for each of `groups`, from which `own` comes.
         shared: More arguments, for a padded length.
-        most_together: The most groups that a CPU vectorises.
+        columns: Of the matrix that `function` factorises. Without it, a CPU takes one group at a time.
     """
     width = sum(leaf[0].size for leaf in jax.tree.leaves(by_row))
 
     def of_class(members: np.ndarray, length: int) -> Any:
-        rows, real = partition.padded_rows(groups[members], max(length, width))
+        rows, real = partition.padded_rows(groups[members], max(length, width, columns or 0))
         batch = (
             jax.tree.map(lambda leaf: leaf.take(rows, 0), by_row),
             real,
             jax.tree.map(lambda leaf: leaf[members], by_group),
         )
-        chunk = chunk_size(rows.shape[1] * width, on_cpu_at_most=most_together)
+        work = factorization_work(rows.shape[1], columns or 1)
+        chunk = chunk_size(rows.shape[1] * width, on_cpu_at_most=64 if columns else 1, lapack_work=work)
         return jax.device_get(batch_map(function, batch, *shared(rows.shape[1]), chunk=chunk))
 
     classes = list(_size_classes(partition.sizes[groups], width))

@@ -171,6 +171,8 @@ class Frame:
         if isinstance(given, str):
             return self[given].rename(given)
         if np.shape(given) != (len(self),):
+            if not len(self):  # as in the header of data that is read in batches
+                raise ValueError(f"{role} must be a column's name here; got {type(given).__name__}")
             raise ValueError(
                 f"{role} must be a column's name, or have a value for each of the {len(self)} rows; "
                 f"got shape {np.shape(given)}"

@@ -43,7 +43,10 @@ class _LeastSquares(Method):
     def fit_cells(self, cells: Cells) -> Figures:
         plan = groupwise.Plan(self.options.kind(cells.problem.sample), INTERCEPT in cells.design.names)
         rows, lags = cells.with_dependence(self.options)
-        return map_groups(groupwise.linear, cells.partition, cells.groups, rows, lags, lambda _: (plan,))
+        columns = cells.X.shape[1] if cells.Y.shape[1] == 1 else None  # outcomes are a batch already
+        return map_groups(
+            groupwise.linear, cells.partition, cells.groups, rows, lags, lambda _: (plan,), columns
+        )
 
     def fit_stream(self, stream: Stream) -> LinearFit:
         if self.options.kind(stream.examples) == "HAC":

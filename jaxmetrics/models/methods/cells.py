@@ -172,8 +172,8 @@ def _fit_block(layout: Layout, block: Block, results: Results, names: pd.Index) 
 def _fit_alone(layout: Layout, cell: int, results: Results, names: pd.Index) -> None:
     try:
         fit = layout.fit(cell)
-    except ValueError as error:
-        results.reasons[cell] = str(error)
+    except (KeyError, ValueError) as error:
+        results.reasons[cell] = str(error.args[0])
         return
     if not fit.converged:
         results.status[cell], results.reasons[cell] = fit._failure

@@ -155,5 +155,7 @@ class Nonlinear(Method):
             X, y = np.ones((length, cells.X.shape[1])), np.ones(length)
             return pose(self.function, start, X, y, None, bounds, self.max_iterations, True)[1], plan
 
+        # Several starts or outcomes are already a batch within each group.
         own = (lags, self._starts_of_cells(cells))
-        return map_groups(groupwise.nonlinear, cells.partition, cells.groups, rows, own, model)
+        columns = len(start) if own[1].shape[1:3] == (1, 1) else None
+        return map_groups(groupwise.nonlinear, cells.partition, cells.groups, rows, own, model, columns)

@@ -217,7 +217,6 @@ class Penalized(Method):
             cells.groups,
             (problem.X, cells.Y, problem.weights),
             shared=lambda _: (lam, ratio, options),
-            most_together=1,
         )
         constants = {"lam": lam, "l1_ratio": ratio, "df": np.inf}
         figures |= {name: np.full(figures["loss"].shape, value) for name, value in constants.items()}

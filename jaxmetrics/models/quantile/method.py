@@ -89,9 +89,7 @@ class LinearQuantile(_Quantile):
             np.bincount(partition.codes, sample.counts)[cells.groups], return_inverse=True
         )
         taus = np.array([np.append(self.taus, self._beside(nobs)) for nobs in sizes])[kinds]
-        solved, bases, dropped = map_groups(
-            _fit_group, partition, cells.groups, cells.rows, taus, most_together=1
-        )
+        solved, bases, dropped = map_groups(_fit_group, partition, cells.groups, cells.rows, taus)
         mean, settled, found = LinearMean(cells.design, sample.columns), solved.converged.all(-1), {}
         for k, outcome in np.argwhere(settled).tolist():
             rows = partition.rows(cells.groups[k])
