@@ -40,7 +40,7 @@ def _prose(item):
     text = re.sub(r"\n\n>>>.*", "", inspect.cleandoc(item.__doc__ or ""), flags=re.DOTALL)
     text = re.sub(r"^(Args|Attributes):\n", r"\1:\n\n", text, flags=re.MULTILINE)
     text = re.sub(r"^Returns:\n +(\w)", lambda match: f"Returns {match[1].lower()}", text, flags=re.MULTILINE)
-    text = re.sub(r"^    ([\w, ]+):", r"- `\1`:", text, flags=re.MULTILINE)
+    text = re.sub(r"^    (\w[\w, ]*):", r"- `\1`:", text, flags=re.MULTILINE)
     return re.sub(r"\n {4,}", "\n  ", text)
 
 
