@@ -230,3 +230,10 @@ def test_double_selection_is_ols_on_the_union_and_covers(rng):
         [jm.double_selection("y ~ .", confounded(rng), "d").conf_int().loc["d"] for _ in range(60)]
     )
     assert np.mean((intervals[:, 0] < 0.5) & (intervals[:, 1] > 0.5)) > 0.85
+
+
+def test_data_that_is_wide_until_its_rows_are_padded(rng):
+    X = rng.normal(size=(300, 310))
+    y = 3 * X[:, :5].sum(1) + rng.normal(size=300)
+    peer = linear_model.Lasso(1.0, tol=1e-12).fit(X, y)
+    close(core.lasso(X, y, 1.0, standardize=False).coef, peer.coef_, atol=1e-5)

@@ -50,14 +50,15 @@ def _fit_all(X: Any, y: Any, weights: Any, given: Options) -> tuple[Solution, Da
     if fits_gram(*data.x.shape):
         design, outcome = pose_parts(moments_by_part(data), np.ones(1), options)
         return solve_elastic_net(design, outcome, None, options), data, invalid
-    # Nothing is differentiated here, so the scaled columns can take the place of our copy of X.
     if namespace(data.x) is np and data.x.size >= _HUGE:
+        # Nothing is differentiated here, so the scaled columns can take the place of our copy of X.
         X, y, weights = (jax.device_put(np.asarray(array, data.dtype), may_alias=False) for array in data[:3])
         design = standardize_in_place(X, weights, options)
+        X = design.gram.Z
     else:
         X, y, weights = (array.astype(data.dtype) for array in on_device(data)[:3])
         design = standardize(X, weights, options)
-    return solve_elastic_net(design, pose(design, design.gram[0], y, options), None, options), data, invalid
+    return solve_elastic_net(design, pose(design, X, y, options), None, options), data, invalid
 
 
 @full_precision("X", "y")

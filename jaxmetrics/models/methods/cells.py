@@ -143,7 +143,7 @@ def _record(results: Results, cells: np.ndarray, figures: Figures, columns: np.n
     for name, values in figures.items():
         target = results.figures[name]
         if target.ndim == 3:
-            target[np.ix_(cells, range(target.shape[1]), columns)] = values.reshape(
+            target[np.ix_(cells, np.arange(target.shape[1]), columns)] = values.reshape(
                 len(cells), -1, len(columns)
             )
         else:

@@ -177,7 +177,7 @@ class Grouped(Batch):
         for block in layout.blocks:
             self._predict_block(block, None, block.partition.codes, table)
             rows = np.arange(len(frame))[block.problem.sample.rows]
-            used[rows], own = True, np.ix_(rows, block.outcomes)
+            used[rows], own = True, np.ix_(rows, np.array(block.outcomes))
             table[own] = block.Y[..., None] - table[own] if name == "resid" else table[own]
         return self._by_row(table[used], frame.index[used], name)
 
