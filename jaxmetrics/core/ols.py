@@ -61,5 +61,5 @@ def ols(X: ArrayLike, y: ArrayLike, *, weights: ArrayLike | None = None) -> Solu
     """
     data = checked_linear_data(*condensed(X, y, weights), needs_more_rows=True)
     if on_host() and not data.batched:
-        return conclude(_fit_on_host(*(np.asarray(array, data.dtype) for array in data[:3])), data)
+        return conclude(_fit_on_host(*(np.ascontiguousarray(array, data.dtype) for array in data[:3])), data)
     return conclude(fit_batch(Estimator(_prepare, fit_least_squares), on_device(data), None), data)
