@@ -1,5 +1,6 @@
 """Checks on arguments. Shapes and types always raise; values raise only outside a transformation."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,15 @@ from jaxmetrics._execution import in_transformation, is_spread
 
 def namespace(*arrays: Any) -> Any:
     """NumPy for data on the host, where an operation needs no compilation, and otherwise `jax.numpy`."""
-    return jnp if in_transformation() or any(isinstance(array, jax.Array) for array in arrays) else np
+    for array in arrays:
+        if type(array) is not np.ndarray and isinstance(array, jax.Array):
+            return jnp
+    return jnp if in_transformation() else np
+
+
+@functools.cache
+def _is_real(dtype: np.dtype) -> bool:
+    return any(jnp.issubdtype(dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool_))
 
 
 def real_array(name: str, value: Any) -> Any:
@@ -35,7 +44,7 @@ def real_array(name: str, value: Any) -> Any:
         raise TypeError(
             f"{name} must be a dense array of real numbers; got {type(value).__name__}: {error}"
         ) from None
-    if not any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool_)):
+    if not _is_real(array.dtype):
         raise TypeError(
             f"{name} must hold real numbers; got {'None' if value is None else f'dtype {array.dtype}'}"
         )

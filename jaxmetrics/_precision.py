@@ -22,13 +22,18 @@ def working_dtype(*arrays: Any) -> np.dtype:
     return jnp.promote_types(jnp.result_type(float, *arrays), jnp.float32)
 
 
+@functools.cache
+def _is_floating(dtype: np.dtype) -> bool:
+    return jnp.issubdtype(dtype, jnp.floating)
+
+
 def _like_data(result: R, data: Any) -> R:
     leaves = jax.tree.leaves(data)
     # A frame or a list has no one dtype, and counts as float64.
     dtypes = [
         d if isinstance(d := getattr(leaf, "dtype", None), np.dtype) else np.dtype(float) for leaf in leaves
     ]
-    sizes = [dtype.itemsize for dtype in dtypes if jnp.issubdtype(dtype, jnp.floating)]
+    sizes = [dtype.itemsize for dtype in dtypes if _is_floating(dtype)]
     dtype = np.float32 if sizes and max(sizes) <= 4 else np.float64
     # A float64 JAX array would fall to float32 at its first use while x64 is off.
     on_device = (
@@ -36,7 +41,7 @@ def _like_data(result: R, data: Any) -> R:
     )
 
     def convert(leaf: Any) -> Any:
-        floating = jnp.issubdtype(leaf.dtype, jnp.floating)
+        floating = _is_floating(leaf.dtype)
         if on_device:
             return jnp.asarray(leaf, dtype if floating else None)
         return np.array(leaf, dtype if floating else None)[()]
@@ -51,7 +56,7 @@ def full_precision(*data_names: str) -> Callable[[Callable[P, R]], Callable[P, R
     """
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
-        signature = inspect.signature(function)
+        names = list(inspect.signature(function).parameters)
 
         @functools.wraps(function)
         def call(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -61,7 +66,7 @@ def full_precision(*data_names: str) -> Callable[[Callable[P, R]], Callable[P, R
                     return function(*args, **kwargs)
                 with jax.enable_x64(True):
                     result = function(*args, **kwargs)
-            arguments = signature.bind(*args, **kwargs).arguments
+            arguments = dict(zip(names, args, strict=False)) | kwargs
             return _like_data(result, [arguments[name] for name in data_names])
 
         return call

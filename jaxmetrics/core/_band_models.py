@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmetrics.core._regression import Regression, regress
+from jaxmetrics.core._regression import Regression, with_residuals
 from jaxmetrics.core._subsample import Rows, Subsample
 from jaxmetrics.core.solution import Solution
 
@@ -72,7 +72,7 @@ class Constant(Model):
 
     def __init__(self, weights: np.ndarray, subsample: Subsample) -> None:
         ones = np.ones((len(weights), 1))
-        super().__init__(regress(ones, ones[:, 0], weights)[1], subsample, _weighted_quantile)
+        super().__init__(with_residuals(ones, None, weights), subsample, _weighted_quantile)
 
     def on_columns(self, rows: Rows) -> Rows:
         return rows._replace(X=np.ones((len(rows.y), 1)))

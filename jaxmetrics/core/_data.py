@@ -10,7 +10,7 @@ import numpy as np
 from jaxmetrics._arguments import namespace, reject, shaped
 from jaxmetrics._execution import in_transformation
 from jaxmetrics._precision import working_dtype
-from jaxmetrics.core._staging import padded_length, to_device
+from jaxmetrics.solvers.staging import padded_length, to_device
 
 
 class Data(NamedTuple):

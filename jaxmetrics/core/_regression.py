@@ -10,7 +10,7 @@ from jax.scipy.linalg import solve_triangular
 
 from jaxmetrics._arguments import namespace
 from jaxmetrics.core.ols import fit_least_squares
-from jaxmetrics.solvers.least_squares import LeastSquares, factorize, solve_least_squares
+from jaxmetrics.solvers.least_squares import Factor, LeastSquares, factorize, solve_least_squares
 
 _IN_SPAN = 1e-7
 
@@ -61,23 +61,27 @@ class Regression(NamedTuple):
 
 
 @jax.jit
-def _differentiable(X: Array, y: Array, weights: Array) -> tuple[LeastSquares, Any, Any]:
-    factor = factorize(X, weights)
-    solution = fit_least_squares(factor, X, y, weights, None)
-    # The factor is found with gradients stopped. Orthonormalising once more restores them, to any order.
-    basis = factor.basis
-    whitened = X @ basis
+def _differentiable_basis(factor: Factor, X: Array, weights: Array) -> Array:
+    """The factor is found with gradients stopped. Orthonormalising once more restores them, to any order."""
+    whitened = X @ factor.basis
     nearly_identity = (weights[:, None] * whitened).T @ whitened + jnp.diag(factor.dropped.astype(X.dtype))
-    basis = solve_triangular(lax.linalg.cholesky(nearly_identity), basis.T, lower=True).T
-    return LeastSquares(solution.coef, solution.optimality, solution.iterations), basis, factor.dropped
+    return solve_triangular(lax.linalg.cholesky(nearly_identity), factor.basis.T, lower=True).T
+
+
+def with_residuals(X: Any, resid: Any, weights: Any, counts: Any = None, factor: Any = None) -> Regression:
+    """For a fit that is already made. By default each row of nonzero weight is one observation."""
+    factor = factorize(X, weights) if factor is None else factor
+    basis = factor.basis if namespace(X, resid, weights) is np else _differentiable_basis(factor, X, weights)
+    counts = (weights > 0).astype(weights.dtype) if counts is None else counts
+    return Regression(X, resid, weights, counts, basis, factor.dropped)
 
 
 def regress(X: Any, y: Any, weights: Any, counts: Any = None) -> tuple[LeastSquares, Regression]:
-    """Least squares on finite arrays. By default each row of nonzero weight is one observation."""
-    if namespace(X, y, weights) is jnp:
-        fit, basis, dropped = _differentiable(X, y, weights)
+    """Least squares on finite arrays."""
+    factor = factorize(X, weights)
+    if namespace(X, y, weights) is np:
+        fit = solve_least_squares(factor, X, y, weights)
     else:
-        factor = factorize(X, weights)
-        fit, basis, dropped = solve_least_squares(factor, X, y, weights), factor.basis, factor.dropped
-    counts = (weights > 0).astype(weights.dtype) if counts is None else counts
-    return fit, Regression(X, y - X @ fit.coef, weights, counts, basis, dropped)
+        solution = fit_least_squares(factor, X, y, weights, None)
+        fit = LeastSquares(solution.coef, solution.optimality, solution.iterations)
+    return fit, with_residuals(X, y - X @ fit.coef, weights, counts, factor)

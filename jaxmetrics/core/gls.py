@@ -108,12 +108,12 @@ def _fixed_point(
     ), count
 
 
-def solve_feasible(
-    X: Any, y: Any, errors: ErrorStructure, limit: Any, coef: Any = None
-) -> tuple[FeasibleSolution, Regression]:
-    """`coef` is that of OLS, if at hand. On the host the steps are a plain loop, which compiles nothing."""
-    xp, goal, count = namespace(X, y), float(jnp.finfo(y.dtype).eps) ** 0.5, 1
-    coef = regress(X, y, xp.ones_like(y))[0].coef if coef is None else coef
+def solve_feasible(X: Any, y: Any, errors: ErrorStructure, limit: Any) -> tuple[FeasibleSolution, Regression]:
+    """On the host the steps are a plain loop, which compiles nothing."""
+    xp, goal = namespace(X, y), float(np.finfo(y.dtype).eps) ** 0.5
+    ahead = xp is np and errors.iterate and errors.head_start(X, y, goal, limit - 1)
+    coef, count = ahead or (regress(X, y, xp.ones_like(y))[0].coef, 0)
+    count += 1
     if in_transformation() and errors.iterate:
         coef, count = _fixed_point(X, y, errors, coef, goal, limit)
     (solution, regression), parameters, move = (_traced_update if in_transformation() else _update)(

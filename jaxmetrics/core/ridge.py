@@ -53,7 +53,7 @@ def _decompose(design: Standardized, X: Array, options: Options) -> tuple[Spectr
 
     reduction = None
     if X.shape[0] > X.shape[1] and isinstance(design.gram, Gram):
-        R, trusted = try_cholesky(design.gram.G + jnp.diag(design.dropped.astype(X.dtype)))
+        R, _, trusted = try_cholesky(design.gram.G + jnp.diag(design.dropped.astype(X.dtype)))
         Q, R = lax.cond(trusted, lambda: (jnp.zeros_like(X), R), lambda: tuple(jnp.linalg.qr(columns())))
         reduction = _Reduction(Q, R, trusted)
     A = reduction.R if reduction else columns()
@@ -90,7 +90,7 @@ RIDGE = Estimator(_prepare, _fit)
 def ridge_from_gram(design: Standardized, outcome: Outcome, options: Options) -> tuple[Solution, Array]:
     """Without derivatives; and whether the columns are far enough from collinear for every digit."""
     G, problem = design.gram[0], outcome.problem
-    R, trusted = try_cholesky(G + jnp.diag(design.dropped + 4 * len(G) * jnp.finfo(G.dtype).eps))
+    R, _, trusted = try_cholesky(G + jnp.diag(design.dropped + 4 * len(G) * jnp.finfo(G.dtype).eps))
     spectrum = decompose(R, problem.l2_weight, ~design.dropped, all_penalized=options.penalty_factor is None)
     scaled = solve_ridge(spectrum, solve_triangular(R, problem.c, trans="T"), outcome.lam)
     iterations = jnp.ones(len(scaled), jnp.int32)

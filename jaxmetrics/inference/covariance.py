@@ -9,7 +9,7 @@ from jaxmetrics._arguments import checked, namespace, nan_if, reject, shaped
 from jaxmetrics._precision import full_precision
 from jaxmetrics.core._data import checked_linear_data
 from jaxmetrics.core._groups import Groups, checked_groups
-from jaxmetrics.core._regression import regress
+from jaxmetrics.core._regression import with_residuals
 from jaxmetrics.core.errors.known import prepare
 from jaxmetrics.core.gls import row_weights, whitened
 from jaxmetrics.inference.sandwich import Covariance, checked_kind, default_lags, sandwich
@@ -101,7 +101,7 @@ def covariance(
         chosen = default_lags(counts.sum()) if lags is None else shaped("lags", lags, ())
         lags, bad_lags = whole_numbers("lags", chosen, data.dtype)
         invalid |= bad_time | bad_lags
-    fit = regress(X, resid, weights, counts)[1]._replace(resid=resid)
+    fit = with_residuals(X, resid, weights, counts)
     return _matrix(sandwich(fit, kind, clusters, periods, lags), fit.dropped, invalid)
 
 
@@ -118,6 +118,6 @@ def ols_covariance(X: ArrayLike, omega: Any) -> Any:
     """
     X = shaped("X", X, ("n", "p"))
     data = checked_linear_data(X, np.zeros(len(X), np.float32), None, needs_more_rows=True)
-    fit = regress(*(namespace(X).asarray(array, data.dtype) for array in data[:3]))[1]
+    fit = with_residuals(*(namespace(X).asarray(array, data.dtype) for array in data[:3]))
     meat = prepare(omega, len(X)).sandwiched(fit.X @ fit.basis)
     return _matrix(Covariance(fit.basis, meat, fit.df_resid), fit.dropped, data.invalid)

@@ -5,7 +5,7 @@ from scipy import special
 from scipy.sparse import csr_array
 
 from jaxmetrics.core._regression import Regression, regress
-from jaxmetrics.core._staging import from_columns
+from jaxmetrics.solvers.staging import from_columns
 from jaxmetrics.inference.hypotheses import HypothesisTest, chi2_test
 
 _EXACT_BELOW = 100

@@ -60,10 +60,10 @@ def _over_outcomes(function: Any, work: int, items: Any, rows: Rows, *shared: An
     return jax.tree.map(lambda leaf: leaf[None], one)
 
 
-def _linear_outcome(y: Array, rows: Rows, factor: Factor, basis: Array, lags: Any, plan: Plan) -> Any:
+def _linear_outcome(y: Array, rows: Rows, factor: Factor, lags: Any, plan: Plan) -> Any:
     X, weights = rows.X, rows.weights
     solution = solve_least_squares(factor, X, y, weights)
-    fit = Regression(X, y - X @ solution.coef, weights, rows.counts, basis, factor.dropped)
+    fit = Regression(X, y - X @ solution.coef, weights, rows.counts, factor.basis, factor.dropped)
     figures = _figures(fit, rows, lags, plan)
     centred = True if plan.has_intercept else fit.spans(jnp.ones((len(y), 1)))
     shifted = y - y[0]
@@ -83,7 +83,7 @@ def linear(item: tuple[Rows, Array, Any], plan: Plan) -> dict[str, Array]:
     rows, lags = item[0].only(item[1]), item[2]
     factor = factorize(rows.X, rows.weights)
     work = factorization_work(0, rows.X.shape[1]) if len(rows.clusters) == 2 else 1
-    return _over_outcomes(_linear_outcome, work, rows.Y.T, rows, factor, factor.basis, lags, plan)
+    return _over_outcomes(_linear_outcome, work, rows.Y.T, rows, factor, lags, plan)
 
 
 def _nonlinear_outcome(item: tuple[Array, Array], rows: Rows, model: Model, lags: Any, plan: Plan) -> Any:

@@ -66,6 +66,12 @@ def gram(X: Array, row_scale: Array, center: Array | None = None) -> tuple[Array
     return product, column_sums
 
 
+def row_blocks(n: int, p: int) -> list[slice]:
+    """Slices of `n` rows of `p` entries that each fit the cache, or are about square."""
+    step = max(2 * _BLOCK_ELEMENTS // max(p, 1), min(2 * p, _LEAST_ROWS * 4))
+    return [slice(first, min(first + step, n)) for first in range(0, n, step)]
+
+
 def host_gram(
     columns: Sequence[np.ndarray], weights: np.ndarray, center: np.ndarray | None = None, rows: Any = None
 ) -> np.ndarray:
@@ -75,13 +81,13 @@ def host_gram(
     """
     n, edges = len(weights if rows is None else rows), np.cumsum([0, *(part.shape[1] for part in columns)])
     k, uniform = edges[-1] + (center is not None), weights.min() == weights.max()
-    step = max(2 * _BLOCK_ELEMENTS // max(k, 1), 2 * k)
+    blocks = row_blocks(n, k)
     as_given = uniform and center is None and rows is None and len(columns) == 1 and columns[0].dtype == float
-    buffer, product = np.empty((0 if as_given else min(step, n), k)), np.zeros((k, k))
+    buffer, product = np.empty((0 if as_given or not n else blocks[0].stop, k)), np.zeros((k, k))
     with np.errstate(all="ignore"):
-        for first in range(0, n, step):
-            chosen = slice(first, first + step) if rows is None else rows[first : first + step]
-            block = columns[0][chosen] if as_given else buffer[: min(step, n - first)]
+        for span in blocks:
+            chosen = span if rows is None else rows[span]
+            block = columns[0][chosen] if as_given else buffer[: span.stop - span.start]
             for part, a, b in () if as_given else zip(columns, edges, edges[1:], strict=False):
                 np.subtract(part[chosen], 0.0 if center is None else center[a:b], out=block[:, a:b])
             if center is not None:

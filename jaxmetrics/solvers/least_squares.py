@@ -10,51 +10,58 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 
 from jaxmetrics._arguments import namespace, nonzero_or_one
 from jaxmetrics._execution import on_host
-from jaxmetrics.solvers.blocks import fold_rows, gram, host_gram
+from jaxmetrics.solvers.blocks import fold_rows, gram, host_gram, row_blocks
+from jaxmetrics.solvers.stages import while_loop
 
 _LARGE = 2**13  # below this many entries, Householder is as quick and compiles faster
 _MAX_REFINEMENTS = 8
-_HOST_BLOCK_ROWS = 1024
 
 
 class Factor(NamedTuple):
     """`R'R = X'WX` on the kept columns. A dropped column's row and column are the identity's."""
 
     R: Any
+    basis: Any
+    """`inv(R)`, with zeros for the dropped columns. `X @ basis` is orthonormal."""
     dropped: Any
-
-    @property
-    def basis(self) -> Any:
-        """`inv(R)`, with zeros for the dropped columns. `X @ basis` is orthonormal."""
-        xp = namespace(self.R)
-        return xp.where(self.dropped[:, None] | self.dropped[None, :], 0, xp.linalg.inv(self.R))
-
-    def whiten(self, gradient: Any) -> Any:
-        """Express a gradient in the orthonormal basis of the kept columns."""
-        return solve_triangular(self.R, jnp.where(self.dropped, 0, gradient), trans="T")
 
     def solve(self, rhs: Array) -> Array:
         return cho_solve((self.R, False), rhs)
 
 
-def try_cholesky(product: Array) -> tuple[Array, Array]:
-    """The upper Cholesky factor of `Z'Z`, and whether it can stand in for the R of a QR factorisation of Z.
+def cholesky(matrix: Any, symmetrize: bool = False) -> Any:
+    """The lower factor, or NaN if there is none."""
+    if namespace(matrix) is jnp:
+        return lax.linalg.cholesky(matrix, symmetrize_input=symmetrize)
+    try:
+        return np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        return np.full_like(matrix, np.nan)
+
+
+def _inverse(R: Any) -> Any:
+    return np.linalg.inv(R) if namespace(R) is np else solve_triangular(R, jnp.eye(len(R), dtype=R.dtype))
+
+
+def try_cholesky(product: Any) -> tuple[Any, Any, Any]:
+    """The upper Cholesky factor of `Z'Z`, its inverse, and whether it can stand in for the R of `Z = QR`.
 
     It can when the columns are so far from collinear that squaring the condition number costs no digits
     that matter. It is then several times faster.
     """
-    R = lax.linalg.cholesky(product, symmetrize_input=False).T
-    inflation = jnp.diagonal(product) @ (solve_triangular(R, jnp.eye(len(R), dtype=R.dtype)) ** 2).sum(1)
-    return R, inflation < jnp.finfo(R.dtype).eps ** -0.35
+    R = cholesky(product).T
+    inverse = _inverse(R)
+    return R, inverse, product.diagonal() @ (inverse**2).sum(1) < np.finfo(R.dtype).eps ** -0.35
 
 
-def _absorb(R: Array, block: Array, _: Any = None) -> Array:
-    return jnp.linalg.qr(jnp.vstack([R, block]), mode="r")
+def _absorb(R: Any, block: Any, _: Any = None) -> Any:
+    xp = namespace(R, block)
+    return xp.linalg.qr(xp.vstack([R, block]), mode="r")
 
 
 def _empty_columns(product: Any) -> Any:
     """Zero, or so small that their squares are lost."""
-    info = jnp.finfo(product.dtype)
+    info = np.finfo(product.dtype)
     return product.diagonal() < info.tiny / info.eps
 
 
@@ -64,51 +71,43 @@ def triangularize(X: Array, row_scale: Array) -> Array:
         return jnp.linalg.qr(X * row_scale[:, None], mode="r")
     product = gram(X, row_scale)[0]
     empty = _empty_columns(product).astype(X.dtype)
-    R, trusted = try_cholesky(product + jnp.diag(empty))
+    R, _, trusted = try_cholesky(product + jnp.diag(empty))
     trusted &= lax.cond(empty.any(), lambda: row_scale @ jnp.abs(X) @ empty == 0, lambda: True)
     return lax.cond(
         trusted, lambda: R - jnp.diag(empty), lambda: fold_rows(_absorb, jnp.zeros_like(R), X, row_scale)
     )
 
 
-def _decide_rank(R: Array) -> Factor:
+def _decide_rank(R: Any) -> Factor:
     """Drop each column that, scaled to size one, lies in the span of the kept columns before it."""
-    p = R.shape[1]
-    tolerance = jnp.finfo(R.dtype).eps ** 0.75 * jnp.abs(R).max(0)
+    xp, p = namespace(R), R.shape[1]
+    tolerance = np.finfo(R.dtype).eps ** 0.75 * xp.abs(R).max(0, initial=0)
 
-    def collinear(factor: Factor) -> Array:
-        return (jnp.abs(jnp.diagonal(factor.R)) <= tolerance) & ~factor.dropped
+    def collinear(state: tuple[Any, Any]) -> Any:
+        return (xp.abs(state[0].diagonal()) <= tolerance) & ~state[1]
 
-    def drop_first(factor: Factor) -> Factor:
+    def drop_first(state: tuple[Any, Any]) -> tuple[Any, Any]:
         # A collinear column spoils the diagonal after it, so only the first one can be trusted.
-        dropped = factor.dropped | (jnp.arange(p) == jnp.argmax(collinear(factor))) | (tolerance == 0)
-        stacked = jnp.vstack([jnp.where(dropped[None], 0, R), jnp.diag(dropped.astype(R.dtype))])
-        return Factor(jnp.linalg.qr(stacked, mode="r"), dropped)
+        dropped = state[1] | (xp.arange(p) == collinear(state).argmax()) | (tolerance == 0)
+        return _absorb(xp.where(dropped[None], 0, R), xp.diag(dropped.astype(R.dtype))), dropped
 
-    return lax.while_loop(lambda f: collinear(f).any(), drop_first, Factor(R, jnp.zeros(p, bool)))
-
-
-_COMPILED = {function: jax.jit(function) for function in (try_cholesky, _absorb, _decide_rank)}
+    kept, dropped = while_loop(lambda state: collinear(state).any(), drop_first, (R, xp.zeros(p, bool)))
+    return Factor(kept, xp.where(dropped[:, None] | dropped[None, :], 0, _inverse(kept)), dropped)
 
 
+@np.errstate(all="ignore")
 def _factorize_on_host(X: np.ndarray, weights: np.ndarray) -> Factor:
-    """Only p x p pieces are compiled, at a few standard sizes, and QR only if the data needs it."""
-    p = X.shape[1]
-    width = max(16, 2 ** (p - 1).bit_length()) if p <= 128 else p
-    product = np.eye(width)
-    product[:p, :p] = host_gram([X], weights)
+    """The same choice as `triangularize` makes."""
+    product = host_gram([X], weights)
     empty = np.flatnonzero(dropped := _empty_columns(product))
     product[empty, empty] = 1
-    with jax.enable_x64(True):
-        R, trusted = jax.device_get(_COMPILED[try_cholesky](product))
-        if not trusted or (len(empty) and X[:, empty][weights > 0].any()):
-            R, step = np.diag(np.arange(width) >= p) * 1.0, max(_HOST_BLOCK_ROWS, 2 * width)
-            for first in range(0, len(X), step):
-                block, rows = np.zeros((step, width)), slice(first, first + step)
-                block[: len(X) - first, :p] = X[rows] * np.sqrt(weights[rows])[:, None]
-                R = np.asarray(_COMPILED[_absorb](R, block))
-            R, dropped = jax.device_get(_COMPILED[_decide_rank](R))
-    return Factor(R[:p, :p], dropped[:p])
+    R, inverse, trusted = try_cholesky(product)
+    if trusted and not (len(empty) and X[:, empty][weights > 0].any()):
+        return Factor(R, inverse * ~dropped, dropped)
+    R = np.zeros_like(product)
+    for rows in row_blocks(*X.shape):
+        R = _absorb(R, X[rows] * np.sqrt(weights[rows])[:, None])
+    return _decide_rank(R)
 
 
 @jax.jit
@@ -118,7 +117,7 @@ def _factorize(X: Array, weights: Array) -> Factor:
 
 
 def factorize(X: Any, weights: Any) -> Factor:
-    if on_host() or namespace(X, weights) is np:
+    if namespace(X, weights) is np or on_host():
         return _factorize_on_host(np.asarray(X), np.asarray(weights))
     return _factorize(X, weights)
 
@@ -126,12 +125,12 @@ def factorize(X: Any, weights: Any) -> Factor:
 class LeastSquares(NamedTuple):
     coef: Any
     error: Any
-    """The distance from the fitted values to the best ones, relative to the length of `y`."""
+    """The distance from the fitted values to the best ones before the last step, over the length of `y`."""
     iterations: Any
 
     @property
     def accurate(self) -> Array:
-        return self.error <= jnp.finfo(self.error.dtype).eps ** 0.5
+        return self.error <= np.finfo(self.error.dtype).eps ** 0.5
 
 
 def solve_least_squares(factor: Factor, X: Any, y: Any, weights: Any) -> LeastSquares:
@@ -139,43 +138,29 @@ def solve_least_squares(factor: Factor, X: Any, y: Any, weights: Any) -> LeastSq
 
     This is as accurate as applying the Q of a QR factorisation, and one factor serves every `y`.
     """
-    xp = namespace(X, y, weights)
-    basis = factor.basis if xp is np else None
+    xp, eps = namespace(X, y, weights), np.finfo(y.dtype).eps
     # Dividing by the largest entry keeps squares and products in range, whatever the unit of y.
     scaled = xp.sqrt(weights) * y
     unit = nonzero_or_one(xp.maximum(scaled.max(), -scaled.min()))
     length, pull = xp.maximum(xp.linalg.norm(scaled / unit), 1), weights / unit
 
-    def refine(state: tuple[LeastSquares, Any, Any]) -> tuple[LeastSquares, Any, Any]:
-        fit, step, _ = state
-        coef = fit.coef + step
-        if basis is None:
-            correction = factor.whiten((pull * (y - X @ coef)) @ X)
-            step = solve_triangular(factor.R, correction)
-        else:
-            correction = _host_gradient(X, y, pull, coef) @ basis
-            step = basis @ correction
-        error = xp.linalg.norm(correction) / length
-        again = (
-            (error < fit.error / 2)
-            & (error > 2 * jnp.finfo(y.dtype).eps)
-            & (fit.iterations < _MAX_REFINEMENTS)
-        )
-        return LeastSquares(coef, error, fit.iterations + 1), unit * step, again
+    def refine(state: tuple[LeastSquares, Any]) -> tuple[LeastSquares, Any]:
+        fit = state[0]
+        correction = _gradient(X, y, pull, fit.coef) @ factor.basis
+        error = xp.sqrt(correction @ correction) / length
+        again = (error < fit.error / 2) & (error > eps**0.85) & (fit.iterations < _MAX_REFINEMENTS)
+        return LeastSquares(fit.coef + unit * (factor.basis @ correction), error, fit.iterations + 1), again
 
-    zeros = xp.zeros(X.shape[1], y.dtype)
-    state = (LeastSquares(zeros, xp.array(np.inf, y.dtype), xp.int32(-1)), zeros, xp.array(True))
-    if xp is jnp:
-        return lax.while_loop(lambda state: state[2], refine, state)[0]
-    with np.errstate(all="ignore"):
-        while state[2]:
-            state = refine(state)
-    return state[0]
+    start = LeastSquares(xp.zeros(X.shape[1], y.dtype), xp.array(np.inf, y.dtype), xp.int32(-1))
+    return while_loop(lambda state: state[1], refine, (start, xp.array(True)))[0]
 
 
-def _host_gradient(X: np.ndarray, y: np.ndarray, weights: np.ndarray, coef: np.ndarray) -> np.ndarray:
-    """In blocks, so that the second product finds its rows in the cache."""
-    step, total = max(2**16 // max(len(coef), 1), 256), np.zeros(len(coef))
-    for rows in (slice(first, first + step) for first in range(0, len(y), step)):
-        total += (weights[rows] * (y[rows] - X[rows] @ coef if coef.any() else y[rows])) @ X[rows]
-    return total
+def _gradient(X: Any, y: Any, weights: Any, coef: Any) -> Any:
+    """On the host in blocks, so that the second product finds its rows in the cache."""
+    if not isinstance(coef, np.ndarray):
+        return (weights * (y - X @ coef)) @ X
+    moved = coef.any()
+    return sum(
+        (weights[rows] * (y[rows] - X[rows] @ coef if moved else y[rows])) @ X[rows]
+        for rows in row_blocks(*X.shape)
+    )

@@ -6,8 +6,10 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from jaxmetrics._arguments import namespace
 from jaxmetrics._execution import in_transformation
 
 State = TypeVar("State", bound=Any)
@@ -19,6 +21,16 @@ DONE = -1
 def choose(condition: Array, if_true: State, if_false: State) -> State:
     """`jnp.where` over two pytrees."""
     return jax.tree.map(functools.partial(jnp.where, condition), if_true, if_false)
+
+
+def while_loop(unfinished: Callable[[State], Any], step: Callable[[State], State], state: State) -> State:
+    """`lax.while_loop`, or on host data a plain loop, which compiles nothing."""
+    if namespace(*jax.tree.leaves(state)) is jnp:
+        return lax.while_loop(unfinished, step, state)
+    with np.errstate(all="ignore"):
+        while unfinished(state):
+            state = step(state)
+    return state
 
 
 @functools.partial(jax.jit, static_argnames=("stage", "index"))

@@ -18,7 +18,8 @@ def predictors(rho: Any) -> tuple[Any, Any]:
     xp, order = namespace(rho), len(rho)
     rows, variance, stationary = [], 1.0, xp.array(True)
     for known in range(order, -1, -1):
-        rows.append(xp.pad(xp.concatenate([xp.ones(1, rho.dtype), -rho]), (0, order - known)) / variance**0.5)
+        row = [xp.ones(1, rho.dtype), -rho, xp.zeros(order - known, rho.dtype)]
+        rows.append(xp.concatenate(row) / variance**0.5)
         if known:
             stationary &= abs(rho[-1]) < 1
             last = xp.where(stationary, rho[-1], 0)

@@ -10,7 +10,7 @@ import numpy as np
 from jaxmetrics._arguments import namespace, nan_if, reject, shaped
 from jaxmetrics.core._groups import checked_groups, combine_rows
 from jaxmetrics.core._regression import regress
-from jaxmetrics.core.errors import _series
+from jaxmetrics.core.errors import _lagged_products, _series
 from jaxmetrics.core.errors.structure import ErrorStructure, derived, setting
 
 _METHODS = ("prais-winsten", "cochrane-orcutt")
@@ -155,6 +155,13 @@ class AR(ErrorStructure):
         )
         lags = xp.asarray(resid)[layout.earlier[:, 1:]]
         return {"rho": nan_if(few, regress(lags, resid, usable.astype(resid.dtype))[0].coef)}
+
+    def head_start(self, X: Any, y: Any, goal: float, limit: int) -> tuple[Any, int] | None:
+        layout = self.prepared(len(X)).layout
+        if type(self) is not AR or layout.may_have_gaps:  # a subclass may whiten or estimate otherwise
+            return None
+        grams = _lagged_products.by_run(np.column_stack([X, y]), layout.earlier, layout.run)
+        return _lagged_products.iterate(grams, self.used_rows() is None, goal, limit)
 
 
 def _row_numbers(units: Any) -> Any:

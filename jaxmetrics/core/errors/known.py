@@ -9,16 +9,7 @@ import numpy as np
 from jaxmetrics._arguments import namespace, nan_if, reject, shaped
 from jaxmetrics._memory import refuse_beyond_memory
 from jaxmetrics.core.errors.structure import ErrorStructure, derived
-
-
-def _cholesky(matrix: Any) -> Any:
-    """The lower factor. Under JAX it is NaN if there is none."""
-    if namespace(matrix) is jnp:
-        return jax.lax.linalg.cholesky(matrix)
-    try:
-        return np.linalg.cholesky(matrix)
-    except np.linalg.LinAlgError:
-        return np.full_like(matrix, np.nan)
+from jaxmetrics.solvers.least_squares import cholesky
 
 
 def root_of(omega: Any) -> Any:
@@ -44,7 +35,7 @@ def root_of(omega: Any) -> Any:
             *xp.argwhere(lopsided)[0]
         ),
     ).any()
-    root = _cholesky(omega)
+    root = cholesky(omega, symmetrize=True)
     singular = ~(xp.diagonal(root) > (len(omega) * eps) ** 0.5 * sizes).all()
     faulty |= reject(singular, lambda: "omega is not positive definite: an eigenvalue is zero or negative")
     return nan_if(faulty, root)

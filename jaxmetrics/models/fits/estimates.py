@@ -84,8 +84,12 @@ class Estimates:
         covariance = self._vcov.covariance
         return t_table(values, covariance.standard_errors(gradients), covariance.df, level)
 
+    @property
+    def _estimates(self) -> np.ndarray:
+        return np.where(self._dropped, np.nan, self._coef)
+
     def _columns(self, level: float = 0.95) -> dict[str, np.ndarray]:
-        values = np.where(self._dropped, np.nan, self._coef)
+        values = self._estimates
         if self._without_errors:
             return self._inference(values, None, level)
         covariance = self._vcov.covariance
@@ -101,7 +105,7 @@ class Estimates:
 
     @property
     def coef(self) -> pd.Series:
-        return self._by_term("estimate", "coef")
+        return pd.Series(self._estimates, term_index(self._mean.names), name="coef")
 
     @property
     def se(self) -> pd.Series:

@@ -47,11 +47,12 @@ class Predictor(Estimates):
         unknown = self._not_estimable(values, gradients)
         unknown &= gradients[:, self._undetermined].any(1) if unknown.any() else False
         gradients[unknown], values[unknown] = np.nan, np.nan
-        table = pd.DataFrame(self._inference(values, gradients, level))
-        table = table[["estimate"]] if self._without_errors else table
-        return pd.concat([pd.DataFrame([e.at for e in found]), table], axis=1).set_axis(
-            term_index(e.label for e in found)
-        )
+        columns = self._inference(values, gradients, level)
+        columns = {"estimate": columns["estimate"]} if self._without_errors else columns
+        table = pd.DataFrame(np.column_stack(list(columns.values())), columns=pd.Index(list(columns)))
+        if found[0].at:
+            table = pd.concat([pd.DataFrame([e.at for e in found]), table], axis=1)
+        return table.set_axis(term_index(e.label for e in found))
 
     def _error_variance(self, frame: Frame, rows: Rows, weights: Any) -> Any:
         raise ValueError('this model has no prediction interval; use interval="confidence"')

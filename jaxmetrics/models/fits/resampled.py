@@ -91,11 +91,11 @@ class Resampled:
         chunk = None if chunk_size is None else checked_count("chunk_size", chunk_size, 1)
         scheme, label = choose_scheme(self._problem.sample, self._dependence, method, cluster, block)
         refit = quietly()(self._wild_refits() if scheme.method == "wild" else self._refits())
-        cost = len(point) // len(point.index.unique(-1))
+        cost = len(point) // len(point.index.unique(-1)) if point.index.nlevels > 1 else 1
         draws = resample(scheme, refit, reps, checked_count("seed", seed, 0), cost, chunk, progress).reshape(
             reps, -1
         )
-        frame = pd.DataFrame(np.where(point.isna(), np.nan, draws), columns=point.index)
+        frame = pd.DataFrame(np.where(np.isnan(point.to_numpy()), np.nan, draws), columns=point.index, copy=False)
         clusters = min((groups.limit for groups in scheme.clusters), default=0)
         return Bootstrap(label, frame, point, self._without_errors, clusters)
 

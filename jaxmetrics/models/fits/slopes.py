@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxmetrics.models.fits.mean import Mean
 from jaxmetrics.models.formulas.factors import level_label
-from jaxmetrics.models.formulas.frames import Frame, is_numeric
+from jaxmetrics.models.formulas.frames import is_numeric, plain
 from jaxmetrics.models.formulas.terms import canonical
 from jaxmetrics.models.formulas.variables import Columns
 from jaxmetrics.models.samples.sample import Sample, inputs_on_rows
@@ -24,9 +24,9 @@ class Effect(NamedTuple):
 
 
 def _repeated(name: str, value: Any, n: int) -> pd.Series:
-    column = inputs_on_rows({name: Frame({name: [value]})[name]}, slice(None))[name]
-    if column.hasnans:
-        raise ValueError(f"the value for {name!r} must not be missing")
+    if np.ndim(value) or pd.isna(value):
+        raise ValueError(f"each value for {name!r} must be one that is not missing; got {value!r}")
+    column = inputs_on_rows({name: plain(pd.Series([value]))}, slice(None))[name]
     return pd.Series(column.array.repeat(n), copy=False)
 
 
@@ -35,7 +35,8 @@ def _levels(mean: Mean, name: str, column: pd.Series) -> list[Any] | None:
     if (category := mean.category(name)) is not None:
         return [category.base, *(level for level in category.levels if level != category.base)]
     if is_numeric(column):
-        return [0, 1] if column.isin([0, 1]).all() else None
+        values = column.to_numpy(float)
+        return [0, 1] if ((values == 0) | (values == 1)).all() else None
     if column.dtype.kind in "mM":
         raise ValueError(f"{name!r} holds times, which have no slope; name the variables, or give change=")
     return [level_label(level) for level in pd.factorize(column, sort=True)[1]]

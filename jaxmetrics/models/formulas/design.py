@@ -11,7 +11,7 @@ import pandas as pd
 from formulaic import Formula
 
 from jaxmetrics._memory import refuse_beyond_memory
-from jaxmetrics.core._staging import from_columns
+from jaxmetrics.solvers.staging import from_columns
 from jaxmetrics.models.formulas.factors import Categorical, Factor, learn_factor
 from jaxmetrics.models.formulas.formula import Term
 from jaxmetrics.models.formulas.syntax import Expression

@@ -39,7 +39,7 @@ def _from_narwhals(series: nw.Series) -> pd.Series:
     return pd.Series(series.to_numpy(), copy=False)
 
 
-def _plain(series: pd.Series) -> pd.Series:
+def plain(series: pd.Series) -> pd.Series:
     """Numbers become float64, which cannot overflow. Whole numbers too large for it stay, as labels."""
     if isinstance(series.dtype, pd.ArrowDtype) and series.dtype.kind not in "iuf":
         series = series.array.__arrow_array__().to_pandas(date_as_object=False)
@@ -151,7 +151,7 @@ class Frame:
     def __getitem__(self, name: str) -> pd.Series:
         """The column, indexed by position."""
         if name not in self._read:
-            self._read[name] = _plain(self._raw(name))
+            self._read[name] = plain(self._raw(name))
         return self._read[name]
 
     def take(self, rows: np.ndarray) -> Any:
@@ -180,4 +180,4 @@ class Frame:
         if isinstance(given, pd.Series) and not given.index.equals(self.index):
             raise ValueError(f"{role} is a Series whose index is not the data's; make it a column")
         name = getattr(given, "name", None) or role
-        return _plain(pd.Series(given).reset_index(drop=True)).rename(str(name))
+        return plain(pd.Series(given).reset_index(drop=True)).rename(str(name))

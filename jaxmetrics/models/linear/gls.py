@@ -7,7 +7,6 @@ import jax
 from jaxmetrics._arguments import checked_count
 from jaxmetrics.core import ErrorStructure
 from jaxmetrics.core._fitting import warn_of_failure
-from jaxmetrics.core._regression import regress
 from jaxmetrics.core.errors.known import prepare
 from jaxmetrics.core.gls import MAX_ITERATIONS, checked_structure, solve_feasible, solve_known
 from jaxmetrics.models.fits.mean import LinearMean
@@ -39,8 +38,7 @@ def _fit(
         if limit is None:
             (solution, regression), estimated, iterations = solve_known(X, y, errors), {}, 0
         else:
-            start = regress(X, y, sample.weights)[0].coef
-            solution, regression = solve_feasible(X, y, errors, limit, start)
+            solution, regression = solve_feasible(X, y, errors, limit)
             estimated, iterations = jax.device_get(solution.parameters), int(solution.iterations)
         errors = errors.given(estimated)
         parameters = binding.report(errors, estimated)

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxmetrics.core._mean import Program, trace_mean
-from jaxmetrics.core._staging import padded_length
+from jaxmetrics.solvers.staging import padded_length
 from jaxmetrics.models.fits.mean import Linearized, Mean
 from jaxmetrics.models.formulas.design import Design
 from jaxmetrics.models.formulas.variables import Columns

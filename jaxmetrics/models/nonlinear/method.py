@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxmetrics.core._fitting import warn_of_failure
-from jaxmetrics.core._regression import regress
+from jaxmetrics.core._regression import with_residuals
 from jaxmetrics.core.nls import Model, pose
 from jaxmetrics.inference import groupwise
 from jaxmetrics.inference.threshold import Threshold
@@ -110,7 +110,7 @@ class Nonlinear(Method):
         free = ~(coef == limits).any(0)
         free[list(steps)] = False
         resid, jacobian = problem.y - fitted, jacobian if free.all() else np.where(free, jacobian, 0)
-        regression = regress(jacobian, resid, sample.weights, sample.counts)[1]._replace(resid=resid)
+        regression = with_residuals(jacobian, resid, sample.weights, sample.counts)
         fit = NonlinearFit(
             problem,
             NonlinearMean(design, sample.columns, self.function),

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxmetrics import core
 from jaxmetrics.core._fitting import quietly
-from jaxmetrics.core._regression import Regression, regress
+from jaxmetrics.core._regression import Regression, with_residuals
 from jaxmetrics.inference.grams import invert, weighted_grams
 from jaxmetrics.losses import sum_of_checks
 from jaxmetrics.models.nonlinear.mean import OnVector
@@ -55,7 +55,7 @@ class LinearQuantiles:
     def _design(self, X: np.ndarray) -> Regression:
         """A weight scales its row, so that its square enters the Gram matrix."""
         sample = self.problem.sample
-        return regress(X, self.problem.y, sample.weights * self.own_weights, sample.counts)[1]
+        return with_residuals(X, None, sample.weights * self.own_weights, sample.counts)
 
     @functools.cached_property
     def _shared_design(self) -> Regression:

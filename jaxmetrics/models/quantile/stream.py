@@ -10,7 +10,7 @@ from jaxmetrics import core
 from jaxmetrics.core._band_models import Constant, Model
 from jaxmetrics.core._bands import solve_in_passes
 from jaxmetrics.core._condensing import Condenser
-from jaxmetrics.core._regression import regress
+from jaxmetrics.core._regression import with_residuals
 from jaxmetrics.core._subsample import Rows, Subsample, with_noise
 from jaxmetrics.models.quantile.model import LinearQuantiles, Solved
 from jaxmetrics.models.samples.problem import refuse_too_few_rows
@@ -63,10 +63,10 @@ def solve_stream(
     problem, X = standing_in(stream, *plain.result()[:2])
     sample = problem.sample
     refuse_too_few_rows(sample, p, stream.design.terms)
-    design = errors_design = regress(X, problem.y, sample.weights, sample.counts)[1]
+    design = errors_design = with_residuals(X, None, sample.weights, sample.counts)
     if analytic:
         table, weights, _ = squared.result()
-        errors_design = regress(table[:, :-1], table[:, -1], weights, sample.counts)[1]
+        errors_design = with_residuals(table[:, :-1], None, weights, sample.counts)
 
     jobs = [(Model(design, subsample, _solve), np.append(taus, beside(sample.counts.sum())))]
     if design.spans(np.ones((len(problem.y), 1))):
