@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -23,6 +24,12 @@ def sum_of_squares(resid: Any, weights: Any) -> Any:
 
 def sum_of_checks(resid: Any, tau: Any, weights: Any) -> Any:
     return (weights * (resid * (tau - (resid < 0)))).sum()
+
+
+def checks_of_columns(resid: np.ndarray, taus: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """`sum_of_checks` for each column of a matrix, in the passes that NumPy takes fastest."""
+    sizes = np.abs(resid)
+    return (taus * (weights @ (sizes + resid)) + (1 - taus) * (weights @ (sizes - resid))) / 2
 
 
 def penalty(coef: Array, l1: ArrayLike, l2: ArrayLike) -> Array:

@@ -14,10 +14,11 @@ import numpy as np
 from jaxmetrics._memory import refuse_beyond_memory
 from jaxmetrics.core._band_models import RUNGS, Model, Solver
 from jaxmetrics.core._fitting import quietly
-from jaxmetrics.core._regression import regress
+from jaxmetrics.core._regression import regress, with_residuals
 from jaxmetrics.core._subsample import Rows, Subsample, joined, with_noise
 from jaxmetrics.core.solution import Solution, status_of
-from jaxmetrics.losses import sum_of_checks
+from jaxmetrics.losses import checks_of_columns, sum_of_checks
+from jaxmetrics.solvers.batching import stacked
 
 _BAND_ELEMENTS = 3 * 2**23
 _BLOCK_ELEMENTS = 2**18
@@ -88,7 +89,7 @@ class _Search:
         if self._jitter:
             true = rows.y - self._trial.coef @ rows.X.T
             self._gaps += np.where(true * resid < 0, np.abs(true), 0) @ rows.weights
-        self._losses += (np.abs(true) @ rows.weights + (2 * self.taus - 1) * (true @ rows.weights)) / 2
+        self._losses += checks_of_columns(true.T, self.taus, rows.weights)
         wrong = np.packbits([~(resid >= 0).all(0), ~(resid <= 0).all(0)], 1) & self._sides[batch]
         if wrong.any() and not self._is_overrun():
             sides, places = np.unpackbits(wrong, 1).nonzero()
@@ -130,7 +131,7 @@ class _Search:
         self._band = [joined(self._band)]
         hopeful = not self._is_overrun() and self._trials < _MOST_TRIALS
         if hopeful and all(fits := [self._fit_band(self._band[0], tau) for tau in self.taus]):
-            self._shaken_coef, self._trial = jax.tree.map(lambda *leaves: np.stack(leaves), *fits)
+            self._shaken_coef, self._trial = stacked(fits)
             self._trials += 1
         else:
             self._margin, self._trials, self._band = 3 * self._margin, 0, []
@@ -194,16 +195,14 @@ def solve_if_tall(
     ):
         return None
     step = max(_BLOCK_ELEMENTS // p, 1024)
-    blocks = ([array[first : first + step] for array in (X, y, weights)] for first in range(0, n, step))
-    batches = list(
-        with_noise((a, b.astype(float, copy=False), c.astype(float, copy=False)) for a, b, c in blocks)
-    )
+    blocks = ((X[k : k + step], y[k : k + step], weights[k : k + step]) for k in range(0, n, step))
+    batches = list(with_noise(blocks))
     subsample = Subsample(size, float(weights.sum()) / (1.05 * size))
     for rows in batches:
         subsample.add(rows)
     sample = subsample.rows()
     # Very uneven weights leave a small sample, and a rare category may be missed.
-    if len(sample.y) < size or (design := regress(*sample[:3])[1]).dropped.any():
+    if len(sample.y) < size or (design := with_residuals(*sample[:3])).dropped.any():
         return None
     solution = solve_in_passes(lambda: batches, [(Model(design, subsample, solver), np.ravel(taus))])[0]
     shaped = jax.tree.map(lambda leaf: leaf.reshape(np.shape(taus) + leaf.shape[1:]), solution)

@@ -99,7 +99,7 @@ def _on_mesh(function: Callable[..., Any], batch: Any, shared: Any, chunk: int, 
     return jax.tree.map(lambda leaf: np.asarray(leaf)[:count], results)
 
 
-def _on_every_core(task: Callable[[int], Any], arguments: Sequence[int]) -> list[Any]:
+def on_every_core(task: Callable[[int], Any], arguments: Sequence[int]) -> list[Any]:
     """XLA keeps a loop of small steps on one core, so host threads run several such loops at once."""
     x64 = jax.config.read("jax_enable_x64")
 
@@ -111,6 +111,10 @@ def _on_every_core(task: Callable[[int], Any], arguments: Sequence[int]) -> list
         return [run(arguments[0])]
     with ThreadPoolExecutor(CORES) as pool:
         return list(pool.map(run, arguments))
+
+
+def stacked(fits: Sequence[Any]) -> Any:
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *fits)
 
 
 def batch_map(
@@ -128,8 +132,7 @@ def batch_map(
 
     count, batch, shared = _length(batch), jax.tree.map(np.asarray, batch), jax.device_put(shared)
     if count <= CORES or heavy:
-        fits = _on_every_core(lambda i: function(jax.tree.map(lambda x: x[i], batch), *shared), range(count))
-        return jax.tree.map(lambda *leaves: np.stack(leaves), *fits)
+        return stacked(on_every_core(lambda i: function(jax.tree.map(lambda x: x[i], batch), *shared), range(count)))
 
     item_bytes = sum(leaf[0].nbytes for leaf in jax.tree.leaves(batch))
     chunk = min(chunk, -(-count // CORES))
@@ -142,5 +145,5 @@ def batch_map(
             items = np.minimum(np.arange(start, start + size), count - 1)
         return _map_chunks(function, jax.tree.map(lambda x: x[items], batch), shared, chunk)
 
-    fits = _on_every_core(task, range(0, count, size))
+    fits = on_every_core(task, range(0, count, size))
     return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:count], *fits)

@@ -8,11 +8,18 @@ from jax import Array, checkpoint_policies, lax
 from jax.ad_checkpoint import checkpoint_name
 from jax.custom_batching import custom_vmap
 
+from jaxmetrics._execution import in_transformation
+
 T = TypeVar("T")
 LinearMap = Callable[[Array], Array]
 
 _SEARCH_RESULT = "search_result"
 SAVE_SEARCH_RESULTS = checkpoint_policies.save_only_these_names(_SEARCH_RESULT)
+
+
+def constant(tree: T) -> T:
+    """`lax.stop_gradient`, which outside a transformation would only move host data to the device."""
+    return lax.stop_gradient(tree) if in_transformation() else tree
 
 
 def found(result: T) -> T:
@@ -21,12 +28,12 @@ def found(result: T) -> T:
 
 
 @custom_vmap
-def _in_any_fit(flag: Array) -> Array:
+def in_any_fit(flag: Array) -> Array:
     """One flag for a whole `vmap`, so that a `cond` on it stays a `cond`."""
     return flag
 
 
-_in_any_fit.def_vmap(lambda size, batched, flags: (_in_any_fit(flags.any()), False))
+in_any_fit.def_vmap(lambda size, batched, flags: (in_any_fit(flags.any()), False))
 
 
 def implicit_root(
@@ -58,4 +65,4 @@ def implicit_root(
     # When jax 0.10 hoists work out of a differentiated `scan`, it discards custom rules, and second
     # derivatives come out wrong. It does not look inside a `cond` whose test varies with the loop.
     root = found(root)
-    return lax.cond(_in_any_fit(jnp.isfinite(root).any()), with_rule, lambda: root)
+    return lax.cond(in_any_fit(jnp.isfinite(root).any()), with_rule, lambda: root)

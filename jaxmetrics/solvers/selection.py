@@ -1,10 +1,12 @@
 """Order statistics of a long vector without sorting it, which is slow in XLA."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
+
+from jaxmetrics._arguments import namespace
 
 WORD = 32
 _SECANT_STEPS = 4
@@ -32,11 +34,12 @@ def _value(ordinal: Array) -> Array:
     return lax.bitcast_convert_type(_flip_negatives(ordinal), jnp.dtype(f"float{8 * ordinal.dtype.itemsize}"))
 
 
-def typical_size(values: Array) -> Array:
+def typical_size(values: Any) -> Any:
     """About the geometric mean of the nonzero magnitudes, or one. Outliers barely move it."""
-    ordinals = _ordinal(jnp.abs(values))
-    count = (ordinals > 0).sum(dtype=jnp.float32)
-    return jnp.where(count > 0, _value((ordinals.sum(dtype=jnp.float32) / count).astype(ordinals.dtype)), 1)
+    ordinals = abs(values).view(f"int{8 * values.dtype.itemsize}")
+    count = (ordinals > 0).sum().astype(jnp.float32)
+    mean = (ordinals.sum(dtype=jnp.float32) / count).astype(ordinals.dtype).view(values.dtype)
+    return namespace(values).where(count > 0, mean, 1)
 
 
 def threshold(keys: Array, weights: Array | int, budget: Array | int, guess: Array) -> Array:

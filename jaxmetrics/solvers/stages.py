@@ -1,4 +1,4 @@
-"""A loop whose steps are of several kinds, of which a given problem needs few."""
+"""Control flow that compiles only what a call needs: nothing on host data, and only the stages it reaches."""
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
@@ -13,6 +13,7 @@ from jaxmetrics._arguments import namespace
 from jaxmetrics._execution import in_transformation
 
 State = TypeVar("State", bound=Any)
+Result = TypeVar("Result")
 Stage = tuple[Callable[..., Any], Hashable]
 
 DONE = -1
@@ -21,6 +22,17 @@ DONE = -1
 def choose(condition: Array, if_true: State, if_false: State) -> State:
     """`jnp.where` over two pytrees."""
     return jax.tree.map(functools.partial(jnp.where, condition), if_true, if_false)
+
+
+def compiled_off_host(function: Callable[..., Result]) -> Callable[..., Result]:
+    """For code written with `namespace`: run as it stands on host data, and otherwise under `jit`."""
+    on_host, compiled = np.errstate(all="ignore")(function), jax.jit(function)
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Result:
+        return (on_host if namespace(*jax.tree.leaves(arguments)) is np else compiled)(*arguments)
+
+    return call
 
 
 def while_loop(unfinished: Callable[[State], Any], step: Callable[[State], State], state: State) -> State:

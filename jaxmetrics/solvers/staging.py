@@ -23,7 +23,8 @@ def padded_length(n: int, p: int) -> int:
     return step * -(-n // step)
 
 
-def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An empty array that JAX on a CPU can use in place."""
     size = math.prod(shape) * dtype.itemsize
     memory = np.empty(size + _ALIGNMENT, np.uint8)
     offset = -memory.ctypes.data % _ALIGNMENT
@@ -34,7 +35,7 @@ def to_device(array: Any, dtype: np.dtype, rows: int) -> jax.Array:
     """Cast, pad with zero rows and align in one copy."""
     if namespace(array) is jnp:
         return jnp.asarray(array, dtype)
-    staged = _aligned((rows, *array.shape[1:]), dtype)
+    staged = aligned((rows, *array.shape[1:]), dtype)
     staged[: len(array)], staged[len(array) :] = array, 0
     return jax.device_put(staged)
 

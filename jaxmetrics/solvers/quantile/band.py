@@ -8,15 +8,19 @@ the next band, and the rounds end when there are none (after Portnoy and Koenker
 import math
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
+from jaxmetrics.solvers.implicit import in_any_fit
 from jaxmetrics.solvers.quantile.program import Attempt, Plane, Rows, sign
 from jaxmetrics.solvers.quantile.simplex import CANDIDATES, Vertex, simplex
 from jaxmetrics.solvers.selection import smallest
 
 _NEWTON_ROUNDS = 8
+_BAND_STEPS = 6
 _MAX_ROUNDS = 14
 _LINE_SEARCH_STEPS = 24
 
@@ -28,18 +32,27 @@ class _Round(NamedTuple):
     rounds: Array
 
 
+class _Survey(NamedTuple):
+    chosen: Array
+    band_radius: Array
+    inverse_curvature: Array
+    half_width: Array
+    vertex: Vertex
+    dual_change: Array
+    """What the pivots add to `Plane.dual_sum`."""
+
+
 def band_size(n: int, p: int) -> int:
     """About `sqrt(n p)` rows are in doubt after Newton steps. With its walls the band fills whole blocks."""
     return CANDIDATES * math.ceil((max(math.sqrt(n * p), 12 * p, 64) + 2 * p) / CANDIDATES) - 2 * p
 
 
-def _newton_step(band: Array, length: Array, radius: Array, pull: Array) -> Array:
-    """A Newton step, with the density of the residuals at zero estimated from the band."""
-    p = len(pull)
-    scaled = band * jnp.where(length > 0, lax.rsqrt(length), 0)[None]
+def _inverse_curvature(band: Array, length: Array, radius: Array) -> Array:
+    """Of the loss, with the density of the residuals at zero estimated from the band."""
+    scaled, identity = band * jnp.where(length > 0, lax.rsqrt(length), 0)[None], np.eye(len(band), dtype=band.dtype)
     curvature = scaled @ scaled.T
-    curvature += 0.005 * jnp.trace(curvature) / p * jnp.eye(p, dtype=band.dtype)
-    return radius * cho_solve((lax.linalg.cholesky(curvature, symmetrize_input=False), True), pull)
+    curvature += 0.005 * jnp.trace(curvature) / len(band) * identity
+    return radius * cho_solve((lax.linalg.cholesky(curvature, symmetrize_input=False), True), identity)
 
 
 def _line_search(resid: Array, change: Array, tilt_slope: Array, descent: Array, skip: Array) -> Array:
@@ -60,15 +73,25 @@ def _line_search(resid: Array, change: Array, tilt_slope: Array, descent: Array,
     return lax.while_loop(lambda state: ~state[3] & (state[4] < _LINE_SEARCH_STEPS), search, start)[0]
 
 
+def _approach(band: Array, resid: Array, outside: Array, inverse: Array, limit: Array) -> Array:
+    """Ever shorter Newton steps on the band alone. Each costs a third of a pivot, and saves several."""
+
+    def step(count: Array, move: Array) -> Array:
+        pull = outside + band @ sign(resid - move @ band)
+        return jnp.clip(move + inverse @ pull / (1 + count.astype(move.dtype) / 2), -limit, limit)
+
+    return lax.fori_loop(jnp.int32(0), jnp.where(limit > 0, jnp.int32(_BAND_STEPS), 0), step, 0 * outside)
+
+
 def _simplex_in_box(
     rows: Rows, band: Array, resid: Array, dual: Array, pull: Array, half_width: Array
 ) -> Vertex:
     """The band alone may not bound the program. Two heavy rows per coordinate, its walls, do."""
     p, n = rows.Q.shape
     weight = 4 * math.sqrt(n)  # steeper than the loss can be
-    side = jnp.where(jnp.arange(2 * p) < p, 1, -1).astype(band.dtype)
+    side = np.repeat(np.array([1, -1], band.dtype), p)
     return simplex(
-        jnp.hstack([band, weight * jnp.tile(jnp.eye(p, dtype=band.dtype), 2)]),
+        jnp.hstack([band, np.tile(weight * np.eye(p, dtype=band.dtype), 2)]),
         jnp.concatenate([resid, weight * half_width * side]),
         jnp.concatenate([dual, side]),
         pull,
@@ -78,6 +101,30 @@ def _simplex_in_box(
     )
 
 
+@jax.jit
+def _survey(rows: Rows, pull: Array, state: _Round) -> _Survey:
+    """Take a new band. Pivot on it if the Newton step that it gives is short."""
+    (p, n), plane, dtype = rows.Q.shape, state.attempt.plane, rows.Q.dtype
+    size, eps = band_size(n, p), float(jnp.finfo(dtype).eps)
+    distance = jnp.where(jnp.abs(plane.dual) < 1, -jnp.inf, plane.dual * plane.resid / rows.length)
+    distance = jnp.where(rows.length > 0, distance, jnp.inf).astype(jnp.float32)
+    chosen, band_radius = smallest(distance, size, plane.band_radius)
+    band, length, resid, dual = (
+        values.at[..., chosen].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+        for values in (rows.Q, rows.length, plane.resid, plane.dual)
+    )
+    radius = jnp.clip(jnp.abs(band_radius).astype(dtype), eps, 1 / eps)
+    inverse = _inverse_curvature(band, length, radius)
+    reach = jnp.linalg.norm(inverse @ pull)
+    # A move changes a typical row's distance by `reach / sqrt(p)`, and few by 2.5 times that.
+    near = (2.5 * reach <= radius * math.sqrt(p)) | (state.rounds >= _NEWTON_ROUNDS)
+    half_width = jnp.where(state.half_width > 0, state.half_width, near * jnp.maximum(2 * radius, reach))
+    move = _approach(band, resid, pull - band @ dual, inverse, half_width * (state.half_width == 0))
+    vertex = _simplex_in_box(rows, band, resid - move @ band, dual, pull, half_width)
+    vertex = vertex._replace(move=vertex.move + move)
+    return _Survey(chosen, band_radius, inverse, half_width, vertex, band @ (vertex.dual[:size] - dual))
+
+
 def solve_on_bands(rows: Rows, plane: Plane, tau: Array) -> Attempt:
     """Solve from `plane`, or give up after a few rounds, as when groups differ vastly in spread."""
     Q, tilt = rows.Q, rows.tilt(tau)
@@ -85,42 +132,40 @@ def solve_on_bands(rows: Rows, plane: Plane, tau: Array) -> Attempt:
     size, eps = band_size(n, p), float(jnp.finfo(Q.dtype).eps)
 
     def one_round(state: _Round) -> _Round:
-        resid, dual, dual_sum, band_radius = state.attempt.plane
+        resid, dual, dual_sum, band_radius, inverse = state.attempt.plane
         pull = dual_sum + tilt
-        distance = jnp.where(jnp.abs(dual) < 1, -jnp.inf, dual * resid / rows.length)
-        distance = jnp.where(rows.length > 0, distance, jnp.inf).astype(jnp.float32)
-        chosen, band_radius = smallest(distance, size, band_radius)
-        band, length, band_resid, band_dual = (
-            values.at[..., chosen].get(mode="fill", fill_value=0) for values in (Q, rows.length, resid, dual)
-        )
 
-        radius = jnp.clip(jnp.abs(band_radius).astype(Q.dtype), eps, 1 / eps)
-        newton = _newton_step(band, length, radius, pull)
-        reach = jnp.linalg.norm(newton)
-        # A move changes a typical row's distance by `reach / sqrt(p)`, and few by 2.5 times that.
-        near = (2.5 * reach <= radius * math.sqrt(p)) | (state.rounds >= _NEWTON_ROUNDS)
-        half_width = jnp.where(state.half_width > 0, state.half_width, near * jnp.maximum(2 * radius, reach))
-        pivoting = half_width > 0
-        vertex = _simplex_in_box(rows, band, band_resid, band_dual, pull, half_width)
+        def carry_over() -> _Survey:
+            like = jax.eval_shape(_survey, rows, pull, state)
+            blank = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), like)
+            return blank._replace(band_radius=band_radius, inverse_curvature=inverse)
 
-        move = jnp.where(pivoting, vertex.move, newton)
+        # The last quantile's curvature serves for the first step, which spares a band.
+        is_stale = (state.rounds > 0) | ~(inverse[0, 0] > 0)
+        survey = lax.cond(in_any_fit(is_stale), lambda: _survey(rows, pull, state), carry_over)
+        vertex, pivoting = survey.vertex, survey.half_width > 0
+
+        move = jnp.where(pivoting, vertex.move, survey.inverse_curvature @ pull)
         change = move @ Q
         resid -= _line_search(resid, change, tilt @ move, pull @ move, skip=pivoting) * change
-        written = jnp.where(pivoting, chosen, n)
+        written = jnp.where(pivoting, survey.chosen, n)
         dual = jnp.where(pivoting, dual, sign(resid))
         rounding = 16 * eps * jnp.linalg.norm(move) * rows.length
         resid = jnp.where((dual * resid < 0) & (jnp.abs(resid) <= rounding), 0, resid)
-        dual = dual.at[written].set(vertex.dual[:size], mode="drop")
-        resid = resid.at[written].set(vertex.resid[:size], mode="drop")
+        dual, resid = (
+            whole.at[written].set(part[:size], mode="drop", wrap_negative_indices=False)
+            for whole, part in ((dual, vertex.dual), (resid, vertex.resid))
+        )
+        dual_sum = lax.cond(in_any_fit(~pivoting), lambda: Q @ dual, lambda: dual_sum + survey.dual_change)
 
         on_wall = (vertex.basis >= size).any()
         attempt = Attempt(
-            Plane(resid, dual, Q @ dual, band_radius),
-            jnp.where(vertex.basis < 0, -1, chosen[vertex.basis]),
+            Plane(resid, dual, dual_sum, survey.band_radius, survey.inverse_curvature),
+            jnp.where(vertex.basis < 0, -1, survey.chosen[vertex.basis]),
             pivoting & vertex.optimal & ~on_wall & (dual * resid >= 0).all(),
             state.attempt.pivots + vertex.pivots,
         )
-        return _Round(attempt, jnp.where(on_wall, 8 * half_width, half_width), state.rounds + 1)
+        return _Round(attempt, jnp.where(on_wall, 8, 1) * survey.half_width, state.rounds + 1)
 
     zero = jnp.int32(0)
     start = _Round(

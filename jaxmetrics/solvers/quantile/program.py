@@ -1,14 +1,18 @@
 """The program in the form that its solvers share: orthonormal columns, unit scale, no exact ties."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 
+from jaxmetrics._arguments import namespace
+from jaxmetrics.solvers.blocks import row_blocks
+from jaxmetrics.solvers.implicit import constant
 from jaxmetrics.solvers.least_squares import Factor
 from jaxmetrics.solvers.selection import WORD, typical_size
+from jaxmetrics.solvers.stages import compiled_off_host
+from jaxmetrics.solvers.staging import aligned, padded_length
 
 
 class Rows(NamedTuple):
@@ -30,7 +34,9 @@ class Plane(NamedTuple):
     dual: Array
     dual_sum: Array
     """`Q @ dual`."""
-    band_radius: Array
+    band_radius: Any
+    inverse_curvature: Any
+    """From the last band, or zero."""
 
 
 class Attempt(NamedTuple):
@@ -41,45 +47,59 @@ class Attempt(NamedTuple):
     pivots: Array
 
 
-def sign(resid: Array) -> Array:
-    return jnp.where(resid < 0, -1, 1).astype(resid.dtype)
+def sign(resid: Any) -> Any:
+    return namespace(resid).where(resid < 0, -1, 1).astype(resid.dtype)
 
 
-def _pad(values: Array) -> Array:
-    return jnp.pad(values, [(0, -len(values) % WORD)] + [(0, 0)] * (values.ndim - 1))
+def _pad(values: Any, length: int) -> Any:
+    xp = namespace(values)
+    return xp.concatenate([values, xp.zeros((length - len(values), *values.shape[1:]), values.dtype)])
 
 
-@jax.jit
-def orthonormal_rows(factor: Factor, X: Array, weights: Array) -> Rows:
-    """Fold the weights into the rows, since `w rho(u) = rho(w u)`, and remove the columns' scales."""
-    X, weights = lax.stop_gradient((X, weights))
-    inverse = solve_triangular(factor.R, jnp.diag((~factor.dropped).astype(X.dtype)))
+def _orthonormal_on_host(basis: np.ndarray, X: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, ...]:
+    n, p = X.shape
+    Q = aligned((p, padded_length(n, p)), X.dtype)
+    Q[:, n:] = 0
+    for rows in row_blocks(n, p):
+        np.matmul(basis.T, X[rows].T, out=Q[:, rows])
+        Q[:, rows] *= scale[rows]
+    return Q, np.einsum("ij,ij->j", Q, Q)
+
+
+def _orthonormal_on_device(basis: Array, X: Array, scale: Array) -> tuple[Array, ...]:
+    length = len(X) + -len(X) % WORD
     # The barrier keeps the transposes out of the product, which they would slow severalfold.
-    Q = (
-        jnp.matmul(*lax.optimization_barrier((inverse.T, _pad(X).T)))
-        * _pad(weights / jnp.sqrt(weights.max()))[None]
-    )
+    Q = jnp.matmul(*lax.optimization_barrier((basis.T, _pad(X, length).T))) * _pad(scale, length)[None]
     # A loop, because jax 0.10 would hold all of `Q**2` in memory.
-    squares = lax.scan(lambda total, row: (total + row**2, None), jnp.zeros_like(Q[0]), Q)[0]
-    return Rows(Q, jnp.sqrt(squares), Q @ jnp.ones_like(squares), factor.dropped)
+    return Q, lax.scan(lambda total, row: (total + row**2, None), jnp.zeros_like(Q[0]), Q)[0]
 
 
-def starting_residuals(rows: Rows, y: Array, weights: Array) -> tuple[Array, Array]:
+@compiled_off_host
+def orthonormal_rows(factor: Factor, X: Any, weights: Any) -> Rows:
+    """Fold the weights into the rows, since `w rho(u) = rho(w u)`, and remove the columns' scales."""
+    xp, (X, weights) = namespace(X, weights), constant((X, weights))
+    whiten: Any = _orthonormal_on_host if xp is np else _orthonormal_on_device
+    Q, squares = whiten(factor.basis, X, weights / xp.sqrt(weights.max()))
+    return Rows(Q, xp.sqrt(squares), Q @ xp.ones_like(squares), factor.dropped)
+
+
+def starting_residuals(rows: Rows, y: Any, weights: Any) -> tuple[Any, Any]:
     """The weighted residuals of least squares, or of zero if outliers make that closer, and their unit."""
-    at_zero = _pad(weights * y)
-    at_mean = at_zero - (weights.max() * (rows.Q @ _pad(y))) @ rows.Q
+    xp, length = namespace(rows.Q), len(rows.length)
+    at_zero = _pad(weights * y, length)
+    at_mean = at_zero - (weights.max() * (rows.Q @ _pad(y, length))) @ rows.Q
     zero_size, mean_size = typical_size(at_zero), typical_size(at_mean)
-    unit = jnp.minimum(zero_size, mean_size)
-    return jnp.where(zero_size <= mean_size, at_zero, at_mean) / unit, unit
+    unit = xp.minimum(zero_size, mean_size)
+    return xp.where(zero_size <= mean_size, at_zero, at_mean) / unit, unit
 
 
-def starting_plane(rows: Rows, resid: Array) -> Plane:
+def starting_plane(rows: Rows, resid: Any) -> Plane:
     """Add distinct offsets near rounding level. They order tied rows, so that ties need no special case.
 
     The offsets only choose the basis: the coefficients and their certificate come from the data as given.
     """
-    bits = jnp.arange(1, len(resid) + 1, dtype=jnp.uint32) * jnp.uint32(0x9E3779B1)
-    bits = (bits ^ (bits >> 15)) * jnp.uint32(0x85EBCA6B)
-    offsets = (bits.astype(resid.dtype) / 2.0**31 - 1) * float(jnp.finfo(resid.dtype).eps) ** 0.75
-    resid += offsets
-    return Plane(resid, sign(resid), rows.Q @ sign(resid), jnp.float32(1))
+    bits = namespace(resid).arange(1, len(resid) + 1, dtype=np.uint32) * np.uint32(0x9E3779B1)
+    bits = (bits ^ (bits >> 15)) * np.uint32(0x85EBCA6B)
+    resid = resid + (bits.astype(resid.dtype) / 2.0**31 - 1) * float(np.finfo(resid.dtype).eps) ** 0.75
+    unknown = np.zeros((len(rows.Q), len(rows.Q)), resid.dtype)
+    return Plane(resid, dual := sign(resid), rows.Q @ dual, np.float32(1), unknown)

@@ -6,16 +6,17 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxmetrics._arguments import namespace
 from jaxmetrics._execution import in_transformation, on_cpu
 from jaxmetrics.solvers.batching import batch_map, chunk_size, workers
 from jaxmetrics.solvers.devices import current_mesh
+from jaxmetrics.solvers.implicit import constant
 from jaxmetrics.solvers.quantile.band import band_size, solve_on_bands
 from jaxmetrics.solvers.quantile.program import Attempt, Plane, Rows, starting_plane, starting_residuals
 from jaxmetrics.solvers.quantile.simplex import simplex
-from jaxmetrics.solvers.stages import DONE, choose, run_stages
+from jaxmetrics.solvers.stages import DONE, choose, compiled_off_host, run_stages
 
 _SHORTEST_RUN, _RUN_STEP = 4, 64
 
@@ -44,9 +45,9 @@ class _Progress(NamedTuple):
     certificates: Certificate
 
 
-@jax.jit
+@compiled_off_host
 def _begin(rows: Rows, y: Array, weights: Array) -> _Start:
-    resid, unit = starting_residuals(rows, *lax.stop_gradient((y, weights)))
+    resid, unit = starting_residuals(rows, *constant((y, weights)))
     return _Start(resid, unit, starting_plane(rows, resid))
 
 
@@ -55,7 +56,7 @@ def _solve_on_all_rows(rows: Rows, plane: Plane, tau: Array) -> Attempt:
     p, n = rows.Q.shape
     pull, limit = plane.dual_sum + rows.tilt(tau), 100 * p + 1000
     vertex = simplex(rows.Q, plane.resid, plane.dual, pull, ~rows.dropped, limit, far=n > 256)
-    plane = Plane(vertex.resid, vertex.dual, rows.Q @ vertex.dual, plane.band_radius)
+    plane = plane._replace(resid=vertex.resid, dual=vertex.dual, dual_sum=rows.Q @ vertex.dual)
     return Attempt(plane, vertex.basis, vertex.optimal, vertex.pivots)
 
 
@@ -113,7 +114,7 @@ def solve_quantiles(rows: Rows, y: Array, weights: Array, taus: Array) -> Certif
     runs = -(-count // length)
 
     xp = namespace(taus)
-    taus = lax.stop_gradient(taus) if in_transformation() else taus
+    taus = constant(taus)
     order = xp.argsort(taus)
     # The last run repeats its largest quantile to fill up.
     ascending = taus[order][np.minimum(np.arange(runs * length), count - 1)].reshape(runs, length)
@@ -121,7 +122,7 @@ def solve_quantiles(rows: Rows, y: Array, weights: Array, taus: Array) -> Certif
     ranks = xp.where(ascending[:, :1] + ascending[:, -1:] < 1, ranks[:, ::-1], ranks)
     start = _begin(rows, y, weights)
     spare = -length % _RUN_STEP if xp is np and on_cpu() else 0  # so that any count shares one compilation
-    padded = xp.pad(ascending.ravel()[ranks], ((0, 0), (0, spare)), constant_values=np.nan)
+    padded = xp.hstack([ascending.ravel()[ranks], np.full((runs, spare), np.nan, taus.dtype)])
     certificates = batch_map(_sweep, padded, rows, start, chunk=together)
     places = ranks.ravel()[xp.argsort(order)]  # reversing a run twice restores it
     return jax.tree.map(lambda leaf: leaf[places // length, places % length], certificates)
