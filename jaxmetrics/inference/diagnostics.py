@@ -5,8 +5,8 @@ from scipy import special
 from scipy.sparse import csr_array
 
 from jaxmetrics.core._regression import Regression, regress
-from jaxmetrics.solvers.staging import from_columns
 from jaxmetrics.inference.hypotheses import HypothesisTest, chi2_test
+from jaxmetrics.solvers.staging import from_columns
 
 _EXACT_BELOW = 100
 _ALTERNATIVES = {"greater": "positive", "less": "negative", "two-sided": "any"}

@@ -132,7 +132,9 @@ def batch_map(
 
     count, batch, shared = _length(batch), jax.tree.map(np.asarray, batch), jax.device_put(shared)
     if count <= CORES or heavy:
-        return stacked(on_every_core(lambda i: function(jax.tree.map(lambda x: x[i], batch), *shared), range(count)))
+        return stacked(
+            on_every_core(lambda i: function(jax.tree.map(lambda x: x[i], batch), *shared), range(count))
+        )
 
     item_bytes = sum(leaf[0].nbytes for leaf in jax.tree.leaves(batch))
     chunk = min(chunk, -(-count // CORES))

@@ -95,7 +95,9 @@ class Resampled:
         draws = resample(scheme, refit, reps, checked_count("seed", seed, 0), cost, chunk, progress).reshape(
             reps, -1
         )
-        frame = pd.DataFrame(np.where(np.isnan(point.to_numpy()), np.nan, draws), columns=point.index, copy=False)
+        frame = pd.DataFrame(
+            np.where(np.isnan(point.to_numpy()), np.nan, draws), columns=point.index, copy=False
+        )
         clusters = min((groups.limit for groups in scheme.clusters), default=0)
         return Bootstrap(label, frame, point, self._without_errors, clusters)
 

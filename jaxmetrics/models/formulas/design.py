@@ -11,12 +11,12 @@ import pandas as pd
 from formulaic import Formula
 
 from jaxmetrics._memory import refuse_beyond_memory
-from jaxmetrics.solvers.staging import from_columns
 from jaxmetrics.models.formulas.factors import Categorical, Factor, learn_factor
 from jaxmetrics.models.formulas.formula import Term
 from jaxmetrics.models.formulas.syntax import Expression
 from jaxmetrics.models.formulas.variables import Columns, Variable
 from jaxmetrics.solvers.partition import Partition
+from jaxmetrics.solvers.staging import from_columns
 
 INTERCEPT = "Intercept"
 _PROBE_ROWS = 7

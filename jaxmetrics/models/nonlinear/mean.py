@@ -10,12 +10,12 @@ import numpy as np
 from jax import Array
 
 from jaxmetrics.core._mean import Program, trace_mean
-from jaxmetrics.solvers.staging import padded_length
 from jaxmetrics.models.fits.mean import Linearized, Mean
 from jaxmetrics.models.formulas.design import Design
 from jaxmetrics.models.formulas.variables import Columns
 from jaxmetrics.models.nonlinear.equation import Code
 from jaxmetrics.models.nonlinear.parameters import Parameters
+from jaxmetrics.solvers.staging import padded_length
 
 _PROBE_ROWS = 7
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxmetrics import core
 from jaxmetrics.core._fitting import quietly
+from jaxmetrics.core._redraws import redraws
 from jaxmetrics.core._regression import Regression, with_residuals
 from jaxmetrics.inference.grams import invert, weighted_grams
 from jaxmetrics.losses import sum_of_checks
@@ -73,8 +74,8 @@ class LinearQuantiles:
         return Solved(solution.coef, solution.loss, solution.converged)
 
     def refit(self, taus: np.ndarray, coefs: np.ndarray, multipliers: np.ndarray) -> np.ndarray:
-        design, weights = self.design(coefs[0]), multipliers * self.problem.sample.weights
-        solution = core.quantreg(self.X, self.problem.y, taus, weights=weights)
+        design, middle = self.design(coefs[0]), coefs[np.argsort(taus)[len(taus) // 2]]
+        solution = redraws(self.X, self.problem.y, self.problem.sample.weights, taus, middle, multipliers)
         missing = np.repeat(~solution.converged[..., None], self.X.shape[1], -1)
         # Where a draw loses a category, the solver drops some column, and others change their meaning.
         if len(short := np.flatnonzero((solution.dropped[:, 0] & ~design.dropped).any(1))):

@@ -49,7 +49,10 @@ def band_size(n: int, p: int) -> int:
 
 def _inverse_curvature(band: Array, length: Array, radius: Array) -> Array:
     """Of the loss, with the density of the residuals at zero estimated from the band."""
-    scaled, identity = band * jnp.where(length > 0, lax.rsqrt(length), 0)[None], np.eye(len(band), dtype=band.dtype)
+    scaled, identity = (
+        band * jnp.where(length > 0, lax.rsqrt(length), 0)[None],
+        np.eye(len(band), dtype=band.dtype),
+    )
     curvature = scaled @ scaled.T
     curvature += 0.005 * jnp.trace(curvature) / len(band) * identity
     return radius * cho_solve((lax.linalg.cholesky(curvature, symmetrize_input=False), True), identity)

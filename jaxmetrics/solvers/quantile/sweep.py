@@ -1,5 +1,6 @@
 """Solve a run of neighbouring quantiles, each from the solution before it."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -32,7 +33,9 @@ class Certificate(NamedTuple):
     pivots: Array
 
 
-class _Start(NamedTuple):
+class Start(NamedTuple):
+    """The weighted residuals from any one plane, in multiples of `unit`."""
+
     resid: Array
     unit: Array
     plane: Plane
@@ -46,9 +49,9 @@ class _Progress(NamedTuple):
 
 
 @compiled_off_host
-def _begin(rows: Rows, y: Array, weights: Array) -> _Start:
+def begin(rows: Rows, y: Array, weights: Array) -> Start:
     resid, unit = starting_residuals(rows, *constant((y, weights)))
-    return _Start(resid, unit, starting_plane(rows, resid))
+    return Start(resid, unit, starting_plane(rows, resid))
 
 
 def _solve_on_all_rows(rows: Rows, plane: Plane, tau: Array) -> Attempt:
@@ -61,15 +64,15 @@ def _solve_on_all_rows(rows: Rows, plane: Plane, tau: Array) -> Attempt:
 
 
 def _solve_next(
-    method: Callable[[Rows, Plane, Array], Attempt],
+    setting: tuple[Callable[[Rows, Plane, Array], Attempt], bool],
     rows: Rows,
-    start: _Start,
+    start: Start,
     taus: Array,
     progress: _Progress,
 ) -> _Progress:
     """Try the next quantile. One that the bands cannot settle goes to the next stage, from the same plane."""
     _, solved, plane, certificates = progress
-    tau = taus[solved]
+    (method, is_last), tau = setting, taus[solved]
     attempt = method(rows, plane, tau)
     certificate = Certificate(
         attempt.basis,
@@ -78,7 +81,7 @@ def _solve_next(
         attempt.optimal,
         attempt.pivots + certificates.pivots[solved],
     )
-    settled = attempt.optimal | (method is _solve_on_all_rows)
+    settled = attempt.optimal | is_last
     return _Progress(
         jnp.where(
             (solved + settled == len(taus)) | jnp.isnan(taus[solved + settled]),
@@ -91,7 +94,7 @@ def _solve_next(
     )
 
 
-def _sweep(taus: Array, rows: Rows, start: _Start) -> Certificate:
+def _sweep(thorough: bool, taus: Array, rows: Rows, start: Start) -> Certificate:
     """`taus` may end in NaN, which are not solved."""
     (p, n), count = rows.Q.shape, len(taus)
     methods = [solve_on_bands, _solve_on_all_rows] if n > 3 * band_size(n, p) else [_solve_on_all_rows]
@@ -99,12 +102,19 @@ def _sweep(taus: Array, rows: Rows, start: _Start) -> Certificate:
     floats, integers = np.zeros(count, rows.Q.dtype), np.zeros(count, np.int32)
     blank = Certificate._make([np.zeros((count, p), np.int32), floats, floats, integers > 0, integers])
     progress = _Progress(np.int32(0), np.int32(0), start.plane, blank)
-    stages = [(_solve_next, method) for method in methods]
+    methods = methods if thorough else methods[:1]
+    stages = [(_solve_next, (method, method is methods[-1])) for method in methods]
     return run_stages(stages, (rows, start, taus), progress).certificates
 
 
-def solve_quantiles(rows: Rows, y: Array, weights: Array, taus: Array) -> Certificate:
-    """Sort `taus` and split them into runs that are solved side by side, each moving away from the median."""
+_SWEEPS = {thorough: functools.partial(_sweep, thorough) for thorough in (False, True)}
+
+
+def solve_quantiles(rows: Rows, start: Start, taus: Array, thorough: bool = True) -> Certificate:
+    """Sort `taus` and split them into runs that are solved side by side, each moving away from the median.
+
+    Unless `thorough`, a quantile that the bands cannot settle fails, and no second method is compiled.
+    """
     count, together = len(taus), chunk_size(16 * rows.Q.shape[1], on_cpu_at_most=1)
     if not on_cpu():
         runs = together * (1 if current_mesh() is None else workers())
@@ -120,9 +130,8 @@ def solve_quantiles(rows: Rows, y: Array, weights: Array, taus: Array) -> Certif
     ascending = taus[order][np.minimum(np.arange(runs * length), count - 1)].reshape(runs, length)
     ranks = np.arange(runs * length).reshape(runs, length)
     ranks = xp.where(ascending[:, :1] + ascending[:, -1:] < 1, ranks[:, ::-1], ranks)
-    start = _begin(rows, y, weights)
     spare = -length % _RUN_STEP if xp is np and on_cpu() else 0  # so that any count shares one compilation
     padded = xp.hstack([ascending.ravel()[ranks], np.full((runs, spare), np.nan, taus.dtype)])
-    certificates = batch_map(_sweep, padded, rows, start, chunk=together)
+    certificates = batch_map(_SWEEPS[thorough], padded, rows, start, chunk=together)
     places = ranks.ravel()[xp.argsort(order)]  # reversing a run twice restores it
     return jax.tree.map(lambda leaf: leaf[places // length, places % length], certificates)

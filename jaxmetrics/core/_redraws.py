@@ -1,0 +1,57 @@
+"""Quantile fits under a bootstrap's mildly changed weights. They share the full fit's basis and plane."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxmetrics.core._vertices import solutions
+from jaxmetrics.core.quantreg import one_by_one
+from jaxmetrics.core.solution import Solution
+from jaxmetrics.solvers.batching import batch_map, chunk_size
+from jaxmetrics.solvers.least_squares import Factor, factorize
+from jaxmetrics.solvers.quantile.program import Rows, orthonormal_rows, starting_plane
+from jaxmetrics.solvers.quantile.sweep import Start, begin, solve_quantiles
+
+
+class _Whole(NamedTuple):
+    factor: Factor
+    rows: Rows
+    resid: Any
+    unit: Any
+
+
+def _redraw(multipliers: Array, whole: _Whole, X: Array, y: Array, weights: Array, taus: Array) -> Solution:
+    """The columns stay nearly orthonormal, which is all that the search needs."""
+    (Q, length, _, dropped), padded = whole.rows, jnp.pad(multipliers, (0, len(whole.resid) - len(y)))
+    rows, resid = Rows(Q * padded[None], length * padded, Q @ padded, dropped), whole.resid * padded
+    start = Start(resid, whole.unit, starting_plane(rows, resid))
+    certificates = solve_quantiles(rows, start, taus, thorough=False)
+    return solutions(certificates, whole.factor, X, y, weights * multipliers, taus)
+
+
+@jax.enable_x64(True)
+def redraws(
+    X: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray,
+    taus: np.ndarray,
+    coef: np.ndarray,
+    multipliers: np.ndarray,
+) -> Solution:
+    """`quantreg` for each of the `(B, n)` multipliers of `weights`, starting from the plane `coef`."""
+    factor = factorize(X, weights)
+    rows = orthonormal_rows(factor, X, weights)
+    unit = begin(rows, y, weights).unit
+    resid = np.pad(weights * (y - X @ coef) / unit, (0, len(rows.length) - len(y)))
+    shared = (_Whole(factor, rows, resid, unit), X, y, weights, taus)
+    found = jax.tree.map(
+        np.array, batch_map(_redraw, multipliers, *shared, chunk=chunk_size(X.size, on_cpu_at_most=1))
+    )
+    # A draw that loses a category, or has very many ties, needs its own basis and the surer method.
+    if len(failed := np.flatnonzero(~found.converged.all(1))):
+        again = one_by_one(X, y, multipliers[failed] * weights, taus)
+        jax.tree.map(lambda leaf, own: leaf.__setitem__(failed, own), found, again)
+    return found
