@@ -76,9 +76,8 @@ def fit_from_moments(is_ridge: bool, item: Any, moments: Moments, options: Optio
 @jax.jit
 def _squared_errors(path: Solution, moments: Moments, part: Array) -> Array:
     slopes = jnp.column_stack([-path.coef, jnp.ones_like(path.intercept)])
-    shift = slopes @ moments.origin - path.intercept
-    squares = (slopes @ moments.products[part] * slopes).sum(1)
-    return jnp.maximum(squares + shift * (2 * slopes @ moments.sums[part] + shift * moments.weights[part]), 0)
+    mix = jnp.column_stack([slopes, slopes @ moments.origin - path.intercept])
+    return jnp.maximum((mix @ moments.products[part] * mix).sum(1), 0)
 
 
 def fit_from_rows(

@@ -11,23 +11,27 @@ from jaxmetrics._execution import on_host
 from jaxmetrics.core._data import Data, on_device
 from jaxmetrics.core._standardize import Options, Outcome, Standardized, from_moments, pose_from_moments
 from jaxmetrics.solvers.blocks import gram, host_gram
+from jaxmetrics.solvers.staging import aligned
 
 
 class Moments(NamedTuple):
-    """Each part's total weight, and its sums and products of `[X, y]` about `origin`."""
+    """Each part's weighted products of the columns `[X, y] - origin` and a last one of ones."""
 
     origin: Any
-    weights: Any
-    sums: Any
     products: Any
+
+    @property
+    def weights(self) -> Any:
+        return self.products[:, -1, -1]
 
 
 @jax.jit
 def _products(X: Array, y: Array, weights: Array, members: Array) -> Moments:
-    table = jnp.column_stack([X, y])
-    origin = weights @ table / weights.sum()
-    products, sums = jax.lax.map(lambda own: gram(table, jnp.sqrt(weights * own), origin), members)
-    return Moments(origin, members @ weights, sums, products)
+    table = jnp.column_stack([X, y, jnp.ones_like(y)])
+    origin = (weights @ table / weights.sum()).at[-1].set(0)
+    return Moments(
+        origin[:-1], jax.lax.map(lambda own: gram(table, jnp.sqrt(weights * own), origin)[0], members)
+    )
 
 
 def _on_accelerator(data: Data, parts: np.ndarray) -> Moments:
@@ -45,15 +49,18 @@ def moments_by_part(data: Data, parts: np.ndarray | None = None) -> Moments:
     with np.errstate(all="ignore"):
         origin = np.append(weights @ X, weights @ y) / weights.sum()
     members = [None] if parts is None else [np.flatnonzero(parts == k) for k in range(parts.max() + 1)]
-    whole = np.array([host_gram([X, y[:, None]], weights, origin, rows) for rows in members])
-    return Moments(origin, whole[:, -1, -1], whole[:, -1, :-1], whole[:, :-1, :-1])
+    products = aligned((len(members), len(origin) + 1, len(origin) + 1), origin.dtype)
+    for rows, own in zip(members, products, strict=True):
+        host_gram([X, y[:, None]], weights, origin, rows, out=own)
+    return Moments(origin, products)
 
 
 @jax.jit
 def pose_parts(moments: Moments, chosen: Array, options: Options) -> tuple[Standardized, Outcome]:
     """The problem on the `chosen` parts. Adding them, unlike taking one from the whole, loses no digits."""
     shares = chosen / (chosen @ moments.weights)
-    drift, products = shares @ moments.sums, jnp.tensordot(shares, moments.products, 1)
+    whole = jnp.tensordot(shares, moments.products, 1)
+    drift, products = whole[-1, :-1], whole[:-1, :-1]
     design = from_moments(shares, moments.origin[:-1], drift[:-1], products[:-1, :-1], options)
     mean = moments.origin + drift
     offset = jnp.where(options.intercept, 0, mean)

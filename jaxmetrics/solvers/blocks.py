@@ -67,32 +67,40 @@ def gram(X: Array, row_scale: Array, center: Array | None = None) -> tuple[Array
 
 
 def row_blocks(n: int, p: int) -> list[slice]:
-    """Slices of `n` rows of `p` entries that each fit the cache, or are about square."""
-    step = max(2 * _BLOCK_ELEMENTS // max(p, 1), min(2 * p, _LEAST_ROWS * 4))
+    """Slices of `n` rows of `p` entries. Each fits the cache, unless its `p x p` product would outweigh it."""
+    step = max(2 * _BLOCK_ELEMENTS // max(p, 1), min(4 * p, 4 * _LEAST_ROWS))
     return [slice(first, min(first + step, n)) for first in range(0, n, step)]
 
 
+@np.errstate(all="ignore")
 def host_gram(
-    columns: Sequence[np.ndarray], weights: np.ndarray, center: np.ndarray | None = None, rows: Any = None
+    columns: Sequence[np.ndarray], weights: np.ndarray, center: Any = None, rows: Any = None, out: Any = None
 ) -> np.ndarray:
     """`Z'WZ` for the matrices side by side, or with `center` for `[Z - center, 1]`; on some `rows` or all.
 
     BLAS uses the symmetry, and needs no compilation.
     """
-    n, edges = len(weights if rows is None else rows), np.cumsum([0, *(part.shape[1] for part in columns)])
+    edges = [0, *itertools.accumulate(part.shape[1] for part in columns)]
     k, uniform = edges[-1] + (center is not None), weights.min() == weights.max()
-    blocks = row_blocks(n, k)
+    blocks = row_blocks(len(weights if rows is None else rows), k) or [slice(0, 0)]
     as_given = uniform and center is None and rows is None and len(columns) == 1 and columns[0].dtype == float
-    buffer, product = np.empty((0 if as_given or not n else blocks[0].stop, k)), np.zeros((k, k))
-    with np.errstate(all="ignore"):
-        for span in blocks:
-            chosen = span if rows is None else rows[span]
-            block = columns[0][chosen] if as_given else buffer[: span.stop - span.start]
-            for part, a, b in () if as_given else zip(columns, edges, edges[1:], strict=False):
-                np.subtract(part[chosen], 0.0 if center is None else center[a:b], out=block[:, a:b])
-            if center is not None:
-                block[:, -1] = 1
-            if not uniform:
-                block *= np.sqrt(weights[chosen])[:, None]
+    buffer, product = (
+        np.empty((0 if as_given else blocks[0].stop, k)),
+        np.empty((k, k)) if out is None else out,
+    )
+    for span in blocks:
+        chosen = span if rows is None else rows[span]
+        block = columns[0][chosen] if as_given else buffer[: span.stop - span.start]
+        for part, a, b in () if as_given else zip(columns, edges, edges[1:], strict=False):
+            np.subtract(part[chosen], 0.0 if center is None else center[a:b], out=block[:, a:b])
+        if center is not None:
+            block[:, -1] = 1
+        if not uniform:
+            block *= np.sqrt(weights[chosen])[:, None]
+        if span.start:
             product += block.T @ block
-        return product * weights[0] if uniform else product
+        else:
+            np.matmul(block.T, block, out=product)
+    if uniform and weights[0] != 1:
+        product *= weights[0]
+    return product

@@ -1,12 +1,13 @@
 """The path over `lam`, from the largest down: a block of penalties at a time, on a working set of columns."""
 
-import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from jaxmetrics._arguments import namespace
 from jaxmetrics.losses import penalty as penalty_value
 from jaxmetrics.solvers.penalized.active_set import polish
 from jaxmetrics.solvers.penalized.problem import Problem, tolerance
@@ -24,13 +25,13 @@ _MAX_WORKING_SETS = 200
 class _Path(NamedTuple):
     coefs: Array
     iterations: Array
-    block: Array
+    block: Any
     """The block being solved."""
     now: Iterate
-    stage: Array
+    stage: Any
     """Each size of working set has two stages: proximal steps, then Newton steps."""
-    polishes: Array
-    working_sets: Array
+    polishes: Any
+    working_sets: Any
 
 
 class _Pass(NamedTuple):
@@ -41,9 +42,10 @@ class _Pass(NamedTuple):
     again: Array
 
 
-def _at_zero(problem: Problem, width: int) -> Iterate:
-    zeros = jnp.zeros((width, len(problem.c)), problem.c.dtype)
-    return Iterate(zeros, zeros + problem.c[None], jnp.ones_like(zeros[:, :1]))
+def _at_zero(c: Any, width: int) -> Iterate:
+    xp = namespace(c)
+    zeros = xp.zeros((width, len(c)), c.dtype)
+    return Iterate(zeros, zeros + c[None], xp.ones((width, 1), c.dtype))
 
 
 def _extrapolate(now: Iterate, solved: Array, upcoming: Array) -> Iterate:
@@ -88,7 +90,7 @@ def _descend(size: int, problem: Problem, lams: Array, path: _Path) -> _Path:
 
     block = path.block + finished
     if len(lams) > 1:  # a block that failed must not spoil the next
-        upcoming = choose(optimal, _extrapolate(now, lam, lams[block]), _at_zero(problem, len(lam)))
+        upcoming = choose(optimal, _extrapolate(now, lam, lams[block]), _at_zero(problem.c, len(lam)))
     else:
         upcoming = now
     stage = path.stage + (~finished * (2 * crowded + needs_polish)).astype(jnp.int32)
@@ -126,28 +128,22 @@ def _polish_block(size: int, problem: Problem, lams: Array, path: _Path) -> _Pat
     )
 
 
-@functools.partial(jax.jit, static_argnames="all_penalized")
-def _begin(problem: Problem, lam: Array, all_penalized: bool) -> tuple[Array, _Path]:
-    """The penalties in falling order and in blocks, and the state from which to solve them."""
-    blocks = -(-len(lam) // _BLOCK)
-    width = -(-len(lam) // blocks)
-    lams = jnp.pad(-jnp.sort(-lam), (0, blocks * width - len(lam)), mode="edge").reshape(blocks, width)
-    coefs, zero = jnp.zeros((blocks, width, len(problem.c)), lam.dtype), jnp.int32(0)
-    now = _at_zero(problem, width)
-    if not all_penalized:  # from zero, the steps would leave crumbs in coefficients that should never move
-        coef = now.coef + problem.unpenalized()[None]
-        now = now._replace(coef=coef, correlation=problem.correlation(coef))
-    return lams, _Path(coefs, jnp.zeros(lams.shape, jnp.int32), zero, now, zero, zero, zero)
-
-
 @jax.jit
-def _in_given_order(path: _Path, lam: Array) -> tuple[Array, Array]:
-    rank = jnp.argsort(jnp.argsort(-lam))
-    return path.coefs.reshape(-1, path.coefs.shape[-1])[rank], path.iterations.ravel()[rank]
+def _from_unpenalized(problem: Problem, now: Iterate) -> Iterate:
+    """From zero, the steps would leave crumbs in coefficients that should never move."""
+    coef = now.coef + problem.unpenalized()[None]
+    return now._replace(coef=coef, correlation=problem.correlation(coef))
 
 
-def solve_path(problem: Problem, lam: Array, *, all_penalized: bool) -> tuple[Array, Array]:
+def solve_path(problem: Problem, lam: Any, *, all_penalized: bool) -> tuple[Any, Any]:
     """The `(L, p)` coefficients and the `(L,)` iteration counts. Neither argument may carry a derivative."""
-    lams, path = _begin(problem, lam, all_penalized)
+    xp, blocks = namespace(), -(-len(lam) // _BLOCK)  # outside a transformation the host keeps the books
+    lam, c, width = xp.asarray(lam), xp.asarray(problem.c), -(-len(lam) // blocks)
+    order = xp.argsort(-lam, stable=True)
+    lams = lam[order[np.minimum(np.arange(blocks * width), len(lam) - 1)]].reshape(blocks, width)
+    now = _at_zero(c, width) if all_penalized else _from_unpenalized(problem, _at_zero(c, width))
+    coefs, zero = xp.zeros((blocks, width, len(c)), lam.dtype), np.int32(0)
+    path = _Path(coefs, xp.zeros(lams.shape, np.int32), zero, now, zero, zero, zero)
     stages = [(step, size) for size in working_set_sizes(problem) for step in (_descend, _polish_block)]
-    return _in_given_order(run_stages(stages, (problem, lams), path), lam)
+    path, rank = run_stages(stages, (problem, lams), path), xp.argsort(order)
+    return xp.asarray(path.coefs).reshape(-1, len(c))[rank], xp.asarray(path.iterations).ravel()[rank]
