@@ -31,9 +31,11 @@ class _Linear(RegressorMixin, BaseEstimator):
             raise ValueError(f"sample_weight must have shape {y.shape}; got {weights.shape}")
         # A search over folds and feature sets meets many small shapes. Zeros give them one compilation.
         n, p = X.shape
-        rows, columns = (0, max(_LEAST_ROWS - n, 0)), (0, -p % _COLUMN_STEP if X.size < _SMALL else 0)
-        if rows[1] or columns[1]:
-            X, y, weights = np.pad(X, (rows, columns)), np.pad(y, rows), np.pad(weights, rows)
+        rows, columns = max(_LEAST_ROWS, n), p + (-p % _COLUMN_STEP if X.size < _SMALL else 0)
+        if (rows, columns) != (n, p):
+            table = np.zeros((rows, columns + 2))
+            table[:n, :p], table[:n, -2], table[:n, -1] = X, y, weights
+            X, y, weights = table[:, :-2], table[:, -2], table[:, -1]
         intercept, coef = self._solve(X, y, weights)
         self.intercept_, self.coef_ = float(intercept), coef[:p]
         return self

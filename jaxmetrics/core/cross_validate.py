@@ -26,7 +26,7 @@ from jaxmetrics.solvers.batching import batch_map
 GRID_SIZE = 100
 LEAVE_ONE_OUT = "loo"
 _SMALL_MOMENTS = 2**22
-_FEW_COLUMNS = 256
+_FEW_COLUMNS, _FEW_PATHS = 256, 32
 
 
 @jax.tree_util.register_dataclass
@@ -144,7 +144,8 @@ def _by_folds(
     ratio, fold = np.divmod(np.arange(len(ratios) * len(tested)), len(tested))
     lam, ratios = (namespace().asarray(array) for array in (lam, ratios))
     items = (training[fold], tested[fold], lam[ratio], ratios[ratio])
-    results = batch_map(_folds.fold_fitter(fit, is_ridge), items, shared, options, heavy=p > _FEW_COLUMNS)
+    heavy = p > _FEW_COLUMNS or len(fold) <= _FEW_PATHS
+    results = batch_map(_folds.fold_fitter(fit, is_ridge), items, shared, options, heavy=heavy)
     paths, squares = jax.tree.map(
         lambda leaf: leaf.reshape(len(ratios), len(tested), *leaf.shape[1:]), results
     )

@@ -67,7 +67,7 @@ def gram(X: Array, row_scale: Array, center: Array | None = None) -> tuple[Array
 
 
 def row_blocks(n: int, p: int) -> list[slice]:
-    """Slices of `n` rows of `p` entries. Each fits the cache, unless its `p x p` product would outweigh it."""
+    """Slices of `n` rows of `p` entries. Each fits the cache, unless its Gram matrix would be larger."""
     step = max(2 * _BLOCK_ELEMENTS // max(p, 1), min(4 * p, 4 * _LEAST_ROWS))
     return [slice(first, min(first + step, n)) for first in range(0, n, step)]
 

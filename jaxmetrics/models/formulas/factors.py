@@ -39,7 +39,7 @@ def _checked_length(variable: Variable, values: Any, columns: Columns) -> Any:
 
 
 def _unwrapped(value: Any) -> Any:
-    return getattr(value, "__wrapped__", value)
+    return value if type(value) is pd.Series else getattr(value, "__wrapped__", value)
 
 
 class Numeric:
@@ -47,7 +47,8 @@ class Numeric:
 
     def __init__(self, variable: Variable, value: Any) -> None:
         self.variable = variable
-        metadata, value = getattr(value, "__formulaic_metadata__", None), _unwrapped(value)
+        metadata = None if type(value) is pd.Series else getattr(value, "__formulaic_metadata__", None)
+        value = _unwrapped(value)
         self.spans_constant = bool(metadata and metadata.spans_intercept)
         fields: Any = None
         if isinstance(value, dict | pd.DataFrame):

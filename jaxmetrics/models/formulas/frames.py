@@ -129,6 +129,7 @@ class Frame:
         self.columns = tuple(unicodedata.normalize("NFC", str(label)) for label in labels)
         self._labels = {str(name): name for name in levels} | dict(zip(self.columns, labels, strict=True))
         self.names, self._levels = tuple(self._labels), set(map(str, levels)) - set(self.columns)
+        self._is_by_position = self.index.identical(pd.RangeIndex(len(self.index)))
         self._read: dict[str, pd.Series] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -146,7 +147,9 @@ class Frame:
         column = self._data[self._labels[name]]
         if isinstance(column, pd.DataFrame):
             raise ValueError(f"the data has {column.shape[1]} columns named {name!r}")
-        return column.reset_index(drop=True) if isinstance(column, pd.Series) else _from_narwhals(column)
+        if not isinstance(column, pd.Series):
+            return _from_narwhals(column)
+        return column if self._is_by_position else column.reset_index(drop=True)
 
     def __getitem__(self, name: str) -> pd.Series:
         """The column, indexed by position."""

@@ -57,13 +57,17 @@ def _expression(node: ast.expr, columns: dict[str, str]) -> Expression:
     return Expression(_SPELLING.sub(spell, source), source, tuple(used.items()))
 
 
+def checked_formula(formula: object) -> str:
+    if not isinstance(formula, str):
+        raise TypeError(f'formula must be text such as "y ~ x"; got {type(formula).__name__}')
+    return formula
+
+
 class Shielded:
     """A formula whose columns and strings are replaced by aliases, so that only its syntax is left."""
 
     def __init__(self, formula: str, names: Collection[str]) -> None:
-        if not isinstance(formula, str):
-            raise TypeError(f'formula must be text such as "y ~ x"; got {type(formula).__name__}')
-        self.formula, self._names = formula, frozenset(names)
+        self.formula, self._names = checked_formula(formula), frozenset(names)
         self._aliases: dict[str, str] = {}
         self._columns: dict[str, str] = {}
         self._texts: dict[str, str] = {}

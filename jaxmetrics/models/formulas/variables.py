@@ -114,7 +114,7 @@ class Variable:
 
     @property
     def uses_row_order(self) -> bool:
-        nodes = list(ast.walk(self.expression.tree))
+        nodes = [] if self.expression.is_column else list(ast.walk(self.expression.tree))
         return any(map(_uses_row_order, nodes)) and "groupby" not in map(_called, nodes)
 
     @property

@@ -18,7 +18,7 @@ import numpy as np
 from jaxmetrics.models.formulas.formula import Parsed, read_outcome
 from jaxmetrics.models.formulas.frames import Frame, suggestion
 from jaxmetrics.models.formulas.functions import callers_names
-from jaxmetrics.models.formulas.syntax import Expression, Shielded
+from jaxmetrics.models.formulas.syntax import Expression, Shielded, checked_formula
 from jaxmetrics.models.nonlinear.curves import CURVES, Curve
 
 _ROW_WISE = {name for name, value in vars(np).items() if isinstance(value, np.ufunc) and hasattr(jnp, name)}
@@ -75,11 +75,11 @@ def _parse(source: str) -> ast.expr:
 
 
 class _Translator(ast.NodeTransformer):
-    def __init__(self, right: Expression, parameters: Collection[str], frame: Frame) -> None:
-        self.right, self.parameters, self.frame, self.caller = right, parameters, frame, callers_names()
+    def __init__(self, right: Expression, parameters: Collection[str], columns: Collection[str]) -> None:
+        self.right, self.parameters, self.columns = right, parameters, columns
         self.features: dict[Expression, int] = {}
         self.thresholds: dict[str, int] = {}
-        self.own: dict[str, Any] = {}
+        self.unknown_functions: dict[str, str] = {}
         self.used: set[str] = set()
 
     def _holds(self, node: ast.AST, names: Collection[str]) -> bool:
@@ -102,7 +102,7 @@ class _Translator(ast.NodeTransformer):
             return _parse(f"_params[{node.id!r}]")
         # A variable left over from other code must not stand in for a parameter that `start` forgot.
         if node.id != "pi":
-            known = [*self.frame.names, *self.parameters]
+            known = [*self.columns, *self.parameters]
             raise ValueError(
                 f"{node.id!r} is not a column, nor a parameter in start or fixed{suggestion(node.id, known)}"
             )
@@ -118,12 +118,7 @@ class _Translator(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.expr:
         name = functools.reduce(str.removeprefix, _PREFIXES, ast.unparse(node.func))
         if name not in _FUNCTIONS:
-            if not callable(self.caller.get(name)):
-                shown = self.right.part(node.func).name
-                raise ValueError(
-                    f"the formula calls an unknown function {shown!r}{suggestion(name, _FUNCTIONS)}"
-                )
-            self.own[name] = self.caller[name]
+            self.unknown_functions[name] = self.right.part(node.func).name
         return ast.Call(ast.Name(name), [*map(self.visit, node.args)], [*map(self.visit, node.keywords)])
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
@@ -173,26 +168,39 @@ class _Translator(ast.NodeTransformer):
         return super().generic_visit(node)
 
 
-def ready_made(formula: str, frame: Frame) -> tuple[Curve, ast.expr] | None:
+def ready_made(formula: str, columns: Collection[str]) -> tuple[Curve, ast.expr] | None:
     """The curve and its argument, if the right side is one such as `logistic(x)`."""
-    text = Shielded(formula, frame.names)
+    text = Shielded(formula, columns)
     tree = text.expression(text.sides()[1]).tree
     if isinstance(tree, ast.Call) and len(tree.args) == 1 and (curve := CURVES.get(ast.unparse(tree.func))):
         return curve, tree.args[0]
     return None
 
 
-def from_formula(formula: str, frame: Frame, names: Collection[str]) -> Equation:
-    curve = ready_made(formula, frame)
-    text = Shielded(formula, [name for name in frame.names if curve or name not in names])
+@functools.lru_cache(maxsize=256)
+def _translated(formula: str, columns: tuple[str, ...], names: tuple[str, ...]) -> Equation:
+    """In place of each of the user's functions, `own` has its spelling."""
+    curve = ready_made(formula, columns)
+    text = Shielded(formula, [name for name in columns if curve or name not in names])
     left, code = text.sides()
     right, outcome = text.expression(code), read_outcome(text, left) if left else None
     if curve:
         right = right.part(_parse(curve[0].code.format(f"({ast.unparse(curve[1])})")))
         formula = f"{outcome.name if outcome else ''} ~ {right.name}"
-    translator = _Translator(right, names, frame)
+    translator = _Translator(right, names, columns)
     source = ast.unparse(ast.fix_missing_locations(translator.visit(right.tree)))
     if unused := [name for name in names if name not in translator.used]:
         raise ValueError(f"the parameter {unused[0]!r} is not in the formula")
     parsed = Parsed(outcome, tuple((feature,) for feature in translator.features))
-    return Equation(formula, parsed, Code(source, translator.own), translator.thresholds, not translator.own)
+    unknown = translator.unknown_functions
+    return Equation(formula, parsed, Code(source, unknown), translator.thresholds, not unknown)
+
+
+def from_formula(formula: str, frame: Frame, names: Collection[str]) -> Equation:
+    equation: Any = _translated(checked_formula(formula), frame.names, tuple(names))
+    caller = callers_names() if equation.function.own else {}
+    for name, shown in equation.function.own.items():
+        if not callable(caller.get(name)):
+            raise ValueError(f"the formula calls an unknown function {shown!r}{suggestion(name, _FUNCTIONS)}")
+    own = {name: caller[name] for name in equation.function.own}
+    return dataclasses.replace(equation, function=Code(equation.function.source, own))

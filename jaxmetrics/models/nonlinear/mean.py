@@ -52,9 +52,8 @@ class OnVector:
         spare = padded_length(len(array), 1) - len(array) if self.row_wise else 0
         if not spare:
             return array
-        if not array.size:
-            return np.zeros((len(array) + spare, *array.shape[1:]))
-        return np.pad(array, [(0, spare)] + [(0, 0)] * (array.ndim - 1), mode)
+        filler = array[-1:] if mode == "edge" else np.zeros_like(array[-1:])
+        return np.concatenate([array, filler.repeat(spare, 0)])
 
     def run(self, job: Any, theta: np.ndarray, X: np.ndarray, *others: np.ndarray) -> Any:
         with jax.enable_x64(True):

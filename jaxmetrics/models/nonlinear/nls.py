@@ -35,7 +35,7 @@ def _read_model(
             return from_function(model, frame, outcome, parameters, thresholds or {}), parameters, None
     if outcome is not None or thresholds is not None:
         raise ValueError("outcome and thresholds are for a function; a formula shows them itself")
-    curve = ready_made(model, frame) if start is None else None
+    curve = ready_made(model, frame.names) if start is None else None
     if curve:
         start = dict.fromkeys(curve[0].names, 1.0)
     if not isinstance(start, Mapping | pd.Series):

@@ -65,11 +65,10 @@ class Parameters:
 
     def limits(self, bounds: Any) -> np.ndarray:
         """`(2, p)`, from a dict of name to `(low, high)`, or from `(lower, upper)` as on arrays."""
-        if not isinstance(bounds, Mapping):
-            pair = checked_bounds((None, None) if bounds is None else bounds, self._like)[0]
-            return np.stack([self._flat(side) for side in pair or ()])
-        limits = self.limits(None)
-        for name, pair in bounds.items():
+        if bounds is not None and not isinstance(bounds, Mapping):
+            return np.stack([self._flat(side) for side in checked_bounds(bounds, self._like)[0] or ()])
+        limits = np.outer([-np.inf, np.inf], np.ones(len(self.start)))
+        for name, pair in (bounds or {}).items():
             if not isinstance(pair, list | tuple | np.ndarray) or len(pair) != 2:
                 raise ValueError(
                     f"the bounds of {name} must be (low, high), with None for no limit; got {pair!r}"

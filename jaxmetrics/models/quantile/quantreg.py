@@ -69,7 +69,7 @@ def quantreg(
     labels, options = pd.Index(taus, name="tau") if np.ndim(tau) else None, VcovOptions(vcov, cluster)
     checked_method(options)
     frame = frame_of(data)
-    is_curve = isinstance(formula, str) and _CURVE.search(formula) and ready_made(formula, frame)
+    is_curve = isinstance(formula, str) and _CURVE.search(formula) and ready_made(formula, frame.names)
     if unknown := nonlinear.keys() - {"bounds", "fixed", "starts", "outcome"}:
         raise TypeError(f"quantreg has no option {min(unknown)!r}")
     if lam is not None and (vcov or cluster is not None):

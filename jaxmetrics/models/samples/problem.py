@@ -12,7 +12,7 @@ from jaxmetrics.models.formulas.factors import Numeric
 from jaxmetrics.models.formulas.formula import Parsed, parse
 from jaxmetrics.models.formulas.frames import Frame
 from jaxmetrics.models.formulas.functions import Category, callers_names
-from jaxmetrics.models.formulas.syntax import Expression
+from jaxmetrics.models.formulas.syntax import Expression, checked_formula
 from jaxmetrics.models.formulas.variables import Columns, Variable
 from jaxmetrics.models.samples.sample import Sample, gaps, inputs_on_rows, read_inputs, select_rows
 from jaxmetrics.models.samples.timeline import Timeline
@@ -35,10 +35,10 @@ class Problem:
 
 def read_formula(formula: str, frame: Frame, reserved: Iterable[Any] = ()) -> Parsed:
     """`.` leaves out the `reserved` columns, which have another role."""
-    if not isinstance(formula, str):
-        raise TypeError(f'formula must be text such as "y ~ x"; got {type(formula).__name__}')
     taken = {name for name in reserved if isinstance(name, str)}
-    return parse(formula, frame.names, tuple(name for name in frame.columns if name not in taken))
+    return parse(
+        checked_formula(formula), frame.names, tuple(name for name in frame.columns if name not in taken)
+    )
 
 
 def variables_of(parsed: Parsed, frame: Frame, caller: Mapping[str, Any]) -> dict[Expression, Variable]:

@@ -17,7 +17,8 @@ from jaxmetrics.solvers.stages import DONE, choose, run_stages
 
 _BLOCK = 10
 _LOOSE_TOLERANCE = 1e-2
-_ALWAYS_POLISH = 48
+_FEW_COLUMNS = 48
+_NEWTON = 1
 _MAX_POLISHES = 8
 _MAX_WORKING_SETS = 200
 
@@ -56,13 +57,46 @@ def _extrapolate(now: Iterate, solved: Array, upcoming: Array) -> Iterate:
     return Iterate(coef, correlation, now.curvature)
 
 
+def _violated(problem: Problem, lam: Array, now: Iterate) -> Array:
+    """For each column, whether any penalty of the block leaves its condition unmet."""
+    return ~(problem.penalty(lam).violations(now.coef, now.correlation).max(0) <= _goal(lam.dtype))
+
+
+def _goal(dtype: Any) -> float:
+    return 0.9 * tolerance(dtype)
+
+
+def _is_small(problem: Problem) -> bool:
+    """Then Newton steps come first, and proximal steps are compiled only if those fail."""
+    return len(problem.c) <= _FEW_COLUMNS
+
+
+def _record(problem: Problem, lams: Array, path: _Path, steps: Array, optimal: Array, hopeless: Any) -> _Path:
+    """Keep `path.now`, and if the block is finished go to the next."""
+    now, finished = path.now, optimal | hopeless | jnp.isnan(path.now.correlation.sum())
+    block, lam = path.block + finished, lams[path.block]
+    if len(lams) > 1:  # a block that failed must not spoil the next
+        upcoming = choose(optimal, _extrapolate(now, lam, lams[block]), _at_zero(problem.c, len(lam)))
+    else:
+        upcoming = now
+    stage = jnp.where(finished & _is_small(problem), _NEWTON, path.stage)
+    return _Path(
+        path.coefs.at[path.block].set(now.coef),
+        path.iterations.at[path.block].add(steps),
+        block,
+        choose(finished, upcoming, now),
+        jnp.where(block == len(lams), DONE, stage),
+        jnp.where(finished, 0, path.polishes),
+        jnp.where(finished, 0, path.working_sets + 1),
+    )
+
+
 def _descend(size: int, problem: Problem, lams: Array, path: _Path) -> _Path:
     """Take proximal steps on one working set, and decide what the block needs next."""
-    p, goal = len(problem.c), tolerance(lams.dtype) * 0.9
+    p, goal = len(problem.c), _goal(lams.dtype)
     budget = max(48, 3 * size // 4)  # about what Newton steps would cost
     lam = lams[path.block]
-    penalty = problem.penalty(lam)
-    small, columns, expand = working_set(problem, penalty, path.now, size, jnp.float32)
+    small, columns, expand = working_set(problem, problem.penalty(lam), path.now, size, jnp.float32)
     outside = jnp.ones(p, bool).at[columns].set(False)
 
     def tighten(state: _Pass) -> _Pass:
@@ -70,7 +104,7 @@ def _descend(size: int, problem: Problem, lams: Array, path: _Path) -> _Path:
         inside = Iterate(now.coef[:, columns], now.correlation[:, columns], now.curvature)
         inside, steps = accelerate(small, small.penalty(lam), inside, state.target, budget - state.steps)
         now = expand(inside.coef, inside.curvature)
-        violated = ~(penalty.violations(now.coef, now.correlation).max(0) <= goal)
+        violated = _violated(problem, lam, now)
         again = violated.any() & ~(violated & outside).any() & ((steps > 0) | (state.target > goal))
         return _Pass(
             now, state.steps + steps, jnp.full_like(state.target, 0.7 * goal), ~violated.any(), again
@@ -84,25 +118,9 @@ def _descend(size: int, problem: Problem, lams: Array, path: _Path) -> _Path:
     slow = ~optimal & (count >= budget)
     # Unfinished proximal steps leave many small coefficients, which say nothing about the support.
     crowded = ~optimal & ~slow & is_crowded(now, size)
-    needs_polish = slow | ((p <= _ALWAYS_POLISH) & (path.polishes == 0))
     hopeless = (slow & (path.polishes >= _MAX_POLISHES)) | (path.working_sets >= _MAX_WORKING_SETS)
-    finished = (optimal & ~needs_polish) | hopeless | jnp.isnan(now.correlation.sum())
-
-    block = path.block + finished
-    if len(lams) > 1:  # a block that failed must not spoil the next
-        upcoming = choose(optimal, _extrapolate(now, lam, lams[block]), _at_zero(problem.c, len(lam)))
-    else:
-        upcoming = now
-    stage = path.stage + (~finished * (2 * crowded + needs_polish)).astype(jnp.int32)
-    return _Path(
-        path.coefs.at[path.block].set(now.coef),
-        path.iterations.at[path.block].add(count),
-        block,
-        choose(finished, upcoming, now),
-        jnp.where(block == len(lams), DONE, stage),
-        jnp.where(finished, 0, path.polishes),
-        jnp.where(finished, 0, path.working_sets + 1),
-    )
+    stage = path.stage + (~hopeless * (2 * crowded + slow)).astype(jnp.int32)
+    return _record(problem, lams, path._replace(now=now, stage=stage), count, optimal, hopeless)
 
 
 def _polish_block(size: int, problem: Problem, lams: Array, path: _Path) -> _Path:
@@ -120,12 +138,9 @@ def _polish_block(size: int, problem: Problem, lams: Array, path: _Path) -> _Pat
     before = path.coefs[jnp.maximum(path.block - 1, 0), -1, columns]
     coefs, steps = lax.scan(polish_one, before, (lam, path.now.coef[:, columns]))[1]
     now = expand(coefs, path.now.curvature)
-    return path._replace(
-        iterations=path.iterations.at[path.block].add(steps),
-        now=now,
-        stage=jnp.where(is_crowded(now, size), path.stage + 1, path.stage - 1),
-        polishes=path.polishes + 1,
-    )
+    stage = jnp.where(is_crowded(now, size), path.stage + 1, path.stage - 1)
+    path = path._replace(now=now, stage=stage, polishes=path.polishes + 1)
+    return _record(problem, lams, path, steps, ~_violated(problem, lam, now).any(), False)
 
 
 @jax.jit
@@ -143,7 +158,9 @@ def solve_path(problem: Problem, lam: Any, *, all_penalized: bool) -> tuple[Any,
     lams = lam[order[np.minimum(np.arange(blocks * width), len(lam) - 1)]].reshape(blocks, width)
     now = _at_zero(c, width) if all_penalized else _from_unpenalized(problem, _at_zero(c, width))
     coefs, zero = xp.zeros((blocks, width, len(c)), lam.dtype), np.int32(0)
-    path = _Path(coefs, xp.zeros(lams.shape, np.int32), zero, now, zero, zero, zero)
+    path = _Path(
+        coefs, xp.zeros(lams.shape, np.int32), zero, now, np.int32(_NEWTON * _is_small(problem)), zero, zero
+    )
     stages = [(step, size) for size in working_set_sizes(problem) for step in (_descend, _polish_block)]
     path, rank = run_stages(stages, (problem, lams), path), xp.argsort(order)
     return xp.asarray(path.coefs).reshape(-1, len(c))[rank], xp.asarray(path.iterations).ravel()[rank]
