@@ -50,10 +50,10 @@ def make_folds(folds: Any, used: np.ndarray, seed: int, ordered: bool) -> Folds:
     elif isinstance(folds, jax.core.Tracer):
         raise TypeError("the folds' labels must be known when the call is traced; close over them")
     else:
-        distinct, parts[used] = np.unique(
-            checked_groups("folds", folds, len(used)).codes[used], return_inverse=True
-        )
-        if (count := len(distinct)) < 2 + ordered:
+        codes = checked_groups("folds", folds, len(used)).codes[used]
+        ranks = np.cumsum(np.bincount(codes) > 0)
+        parts[used] = ranks[codes] - 1
+        if (count := int(ranks[-1])) < 2 + ordered:
             raise ValueError(f"folds must have at least {2 + ordered} different labels; got {count}")
     every = np.arange(count)
     tested = every[int(ordered) :]

@@ -10,8 +10,11 @@ from jax import Array
 from jaxmetrics._execution import on_host
 from jaxmetrics.core._data import Data, on_device
 from jaxmetrics.core._standardize import Options, Outcome, Standardized, from_moments, pose_from_moments
+from jaxmetrics.solvers.batching import on_every_core
 from jaxmetrics.solvers.blocks import gram, host_gram
 from jaxmetrics.solvers.staging import aligned
+
+_WIDE = 256
 
 
 class Moments(NamedTuple):
@@ -50,8 +53,13 @@ def moments_by_part(data: Data, parts: np.ndarray | None = None) -> Moments:
         origin = np.append(weights @ X, weights @ y) / weights.sum()
     members = [None] if parts is None else [np.flatnonzero(parts == k) for k in range(parts.max() + 1)]
     products = aligned((len(members), len(origin) + 1, len(origin) + 1), origin.dtype)
-    for rows, own in zip(members, products, strict=True):
-        host_gram([X, y[:, None]], weights, origin, rows, out=own)
+
+    def fill(part: int) -> None:
+        host_gram([X, y[:, None]], weights, origin, members[part], out=products[part])
+
+    # With wide rows, one part's gathering can go on beside another's product.
+    run: Any = on_every_core if len(origin) > _WIDE else map
+    list(run(fill, range(len(members))))
     return Moments(origin, products)
 
 

@@ -14,6 +14,17 @@ from jaxmetrics._arguments import checked_count
 _ACTIVATIONS = ("tanh", "sigmoid", "relu", "softplus", "gelu", "silu")
 
 
+def _forward(activation: Callable[[Any], Any], params: Any, Z: Any) -> Any:
+    hidden = Z
+    for layer in params["layers"]:
+        hidden = activation(hidden @ layer["d"] + layer["c"][None])
+    return params["a0"] + Z @ params["a"] + hidden @ params["g"]
+
+
+# A user's own activation may read a global that has changed, so it is traced on every call.
+_traced_once = jax.jit(_forward, static_argnums=0, inline=True)
+
+
 @dataclasses.dataclass(frozen=True)
 class _Network:
     """`a0 + a'z + g'G(c + D'z)`, with a `G(c + D'.)` for each layer."""
@@ -22,13 +33,9 @@ class _Network:
     activation: Any
 
     def __call__(self, params: Any, Z: Any) -> Any:
-        hidden, activation = (
-            Z,
-            getattr(jax.nn, self.activation) if isinstance(self.activation, str) else self.activation,
-        )
-        for layer in params["layers"]:
-            hidden = activation(hidden @ layer["d"] + layer["c"][None])
-        return params["a0"] + Z @ params["a"] + hidden @ params["g"]
+        if isinstance(self.activation, str):
+            return _traced_once(getattr(jax.nn, self.activation), params, Z)
+        return _forward(self.activation, params, Z)
 
     def initial(self, inputs: int, rng: np.random.Generator) -> dict[str, Any]:
         shapes = itertools.pairwise((inputs, *self.widths))
