@@ -29,6 +29,18 @@ def level_label(level: Any) -> Any:
     return int(level) if isinstance(level, float) and level.is_integer() else level
 
 
+def sorted_levels(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    """Each row's position among the distinct values, or -1 for a gap, and those values as labels."""
+    codes, levels = pd.factorize(column, sort=True)
+    if (
+        levels.dtype == float
+        and (np.abs(values := levels.to_numpy()) < 2**53).all()
+        and not (values % 1).any()
+    ):
+        return codes, pd.Index(values.astype(int), name=column.name)
+    return codes, pd.Index(list(map(level_label, levels.tolist())), name=column.name, tupleize_cols=False)
+
+
 def _checked_length(variable: Variable, values: Any, columns: Columns) -> Any:
     n = len(columns[variable.inputs[0]])
     if np.shape(values)[:1] != (n,) or np.ndim(values) > 2:

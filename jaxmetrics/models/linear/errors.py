@@ -11,7 +11,7 @@ from jaxmetrics.core import AR, ErrorStructure, Heteroskedastic, Omega, RandomEf
 from jaxmetrics.core._groups import Groups
 from jaxmetrics.core.errors.known import Known, checked_omega
 from jaxmetrics.models.formulas.design import INTERCEPT, Design
-from jaxmetrics.models.formulas.factors import level_label
+from jaxmetrics.models.formulas.factors import level_label, sorted_levels
 from jaxmetrics.models.formulas.frames import Frame, is_numeric, numbers
 from jaxmetrics.models.formulas.terms import term_index
 from jaxmetrics.models.samples.problem import side_design, side_variables
@@ -28,8 +28,8 @@ from jaxmetrics.models.samples.timeline import Timeline
 
 
 def _sorted_groups(column: pd.Series) -> tuple[Groups, pd.Index]:
-    codes, distinct = pd.factorize(column, sort=True)
-    return Groups(codes, len(distinct)), pd.Index(list(map(level_label, distinct)), name=column.name)
+    codes, labels = sorted_levels(column)
+    return Groups(codes, len(labels)), labels
 
 
 class Binding:

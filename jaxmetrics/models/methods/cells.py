@@ -13,7 +13,7 @@ from jaxmetrics._progress import progress_bar
 from jaxmetrics.core import Status
 from jaxmetrics.core._fitting import quietly, warn_of_failure
 from jaxmetrics.models.formulas.design import Design
-from jaxmetrics.models.formulas.factors import level_label
+from jaxmetrics.models.formulas.factors import sorted_levels
 from jaxmetrics.models.formulas.formula import Parsed
 from jaxmetrics.models.formulas.frames import Frame
 from jaxmetrics.models.formulas.functions import callers_names
@@ -76,14 +76,10 @@ def group_labels(keys: Sequence[pd.Series], n: int) -> tuple[np.ndarray, pd.Inde
     """Each row's group, or -1 where a key is missing, and the groups in sorted order."""
     if not keys:
         return np.zeros(n, int), pd.Index([0])
-    codes, levels = zip(*(pd.factorize(key, sort=True) for key in keys), strict=True)
-    labels = [
-        pd.Index(list(map(level_label, level.tolist())), name=key.name, tupleize_cols=False)
-        for level, key in zip(levels, keys, strict=True)
-    ]
+    codes, labels = zip(*map(sorted_levels, keys), strict=True)
     if len(keys) == 1:
         return codes[0], labels[0]
-    shape, known = tuple(map(len, levels)), np.min(codes, 0) >= 0
+    shape, known = tuple(map(len, labels)), np.min(codes, 0) >= 0
     numbers = np.full(n, -1)
     numbers[known], cells = pd.factorize(
         np.ravel_multi_index(tuple(c[known] for c in codes), shape), sort=True
@@ -112,7 +108,8 @@ def pose_cells(
                 f"x.groupby({keys[0].name}).shift()"
             )
         rows = problem.sample.rows
-        Y = np.array([outcome_values(outcomes[k], inputs_on_rows(inputs[k], rows)) for k in members]).T
+        others = (outcome_values(outcomes[k], inputs_on_rows(inputs[k], rows)) for k in members[1:])
+        Y = np.array([problem.y, *others]).T
         return Block(problem, design, encoded, members, Y, Partition(codes[rows], len(groups)))
 
     blocks, names = list(map(block, patterns.values())), [outcome.name for outcome in outcomes]
