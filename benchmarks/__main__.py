@@ -10,6 +10,7 @@ from benchmarks import floors
 from benchmarks.measure import MissingPeerError, measure, print_cells
 from benchmarks.rows import ROWS
 
+OWN_ENVIRONMENTS = ("adelie", "nlsq")
 HEADINGS = [
     "work",
     "peer",
@@ -25,12 +26,12 @@ HEADINGS = [
 ]
 
 
-def run_row(row, seed, repeats, cached):
+def run_row(row, seed, repeats, cached, pythons):
     """Print the row, and return whether it passed."""
     data = row.make(np.random.default_rng(seed))
     ours = measure(row.ours, data, repeats, cached and row.ours != "script")
     try:
-        peer = measure(row.peer, data, repeats)
+        peer = measure(row.peer, data, repeats, python=pythons.get(row.peer.split("_")[0]))
     except MissingPeerError as error:
         passed, peer_time, ratio, remark = True, "", "", f"peer missing: {error}"
     else:
@@ -49,7 +50,9 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of: {', '.join(ROWS)} (default: all)")
     parser.add_argument("--seed", type=int, default=0, help="for the simulated data")
-    parser.add_argument("--repeats", type=int, default=5, help="runs of each side, of which the best counts")
+    parser.add_argument("--repeats", type=int, default=5, help="the least runs of each side; the best counts")
+    for package in OWN_ENVIRONMENTS:
+        parser.add_argument(f"--{package}", metavar="PYTHON", help=f"the interpreter that has {package}")
     parser.add_argument("--cached", action="store_true", help="also time a first call with JAX's disk cache")
     args = parser.parse_args()
     if unknown := set(args.rows) - set(ROWS):
@@ -62,7 +65,10 @@ def main():
         )
     )
     print_cells(HEADINGS, heading=True)
-    passed = [run_row(ROWS[name], args.seed, args.repeats, args.cached) for name in args.rows or ROWS]
+    pythons = {package: getattr(args, package) for package in OWN_ENVIRONMENTS}
+    passed = [
+        run_row(ROWS[name], args.seed, args.repeats, args.cached, pythons) for name in args.rows or ROWS
+    ]
     return 0 if all(passed) else 1
 
 

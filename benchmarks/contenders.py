@@ -230,6 +230,24 @@ def sklearn_lasso(X, y, lam):
     return lambda: lasso_path(X, y, precompute=X.T @ X, Xy=y @ X, **options)[1].T
 
 
+def _adelie(X, y, lam, **options):
+    import adelie
+
+    X, options = (
+        np.asfortranarray(X),
+        options | {"lmda_path": lam, "early_exit": False, "progress_bar": False},
+    )
+    return lambda: adelie.grpnet(X, adelie.glm.gaussian(y), **options).betas.toarray()
+
+
+def adelie_tight(**data):
+    return _adelie(**data, tol=1e-12)
+
+
+def adelie_default(**data):
+    return _adelie(**data)
+
+
 def sklearn_ridge(X, y, lam):
     from sklearn.linear_model import ridge_regression
 

@@ -16,7 +16,9 @@ import numpy as np
 
 from benchmarks import contenders
 
-_R_PACKAGE_MISSING = 3
+_PACKAGE_MISSING = 3
+_SECONDS = 2
+"""On a shared machine, a few quick runs can all fall within one slow spell."""
 
 
 class MissingPeerError(Exception):
@@ -47,10 +49,10 @@ def in_own_process(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
-def best_time(call, repeats):
-    """The last answer, the first call's time and the best of the later ones."""
+def best_time(call, repeats, at_least=0.0):
+    """The last answer, the first call's time, and the best of later ones that fill `at_least` seconds."""
     seconds = []
-    for _ in range(1 + repeats):
+    while len(seconds) <= repeats or sum(seconds[1:]) < at_least:
         began = time.perf_counter()
         answer = call()
         seconds.append(time.perf_counter() - began)
@@ -62,12 +64,11 @@ def _time_here(name, folder, repeats, cached):
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder / "compiled")
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     call = getattr(contenders, name)(**np.load(folder / "data.npz"))
-    answer, first, warm = best_time(call, repeats)
+    answer, first, warm = best_time(call, repeats, _SECONDS * bool(repeats))
     return Timing(answer, warm, first, peak_megabytes())
 
 
-def _time_python(name, data, folder, repeats, cached):
-    np.savez(folder / "data.npz", **data)
+def _time_python(name, folder, repeats, cached):
     try:
         timing = in_own_process(_time_here, name, folder, repeats, cached)
     except ModuleNotFoundError as error:
@@ -85,18 +86,35 @@ def _time_r(name, data, folder, repeats):
     for key, array in data.items():
         matrix = array.reshape(len(np.atleast_1d(array)), -1)
         np.concatenate([matrix.shape, matrix.ravel("F")]).tofile(folder / f"{key}.f64")
-    run = subprocess.run(
-        ["Rscript", Path(__file__).with_name("peers.R"), name, folder, str(repeats)], check=False
-    )
-    if run.returncode == _R_PACKAGE_MISSING:
-        raise MissingPeerError("its R package is not installed")
+    script = Path(__file__).with_name("peers.R")
+    return _time_command(["Rscript", script, name, folder, str(repeats), str(_SECONDS)], folder)
+
+
+def _time_command(command, folder):
+    """It leaves its best time and then its answer in the file `answer`."""
+    run = subprocess.run(command, check=False, cwd=Path(__file__).parents[1])
+    if run.returncode == _PACKAGE_MISSING:
+        raise MissingPeerError("its package is not installed")
     run.check_returncode()
     values = np.fromfile(folder / "answer")
     return Timing(values[1:], values[0])
 
 
-def measure(name, data, repeats, cached=False):
-    with tempfile.TemporaryDirectory() as folder:
+def measure(name, data, repeats, cached=False, python=None):
+    """`python` is the interpreter of another environment, for a peer that cannot share ours."""
+    with tempfile.TemporaryDirectory() as place:
+        folder = Path(place)
         if name.startswith("R:"):
-            return _time_r(name.removeprefix("R:"), data, Path(folder), repeats)
-        return _time_python(name, data, Path(folder), repeats, cached)
+            return _time_r(name.removeprefix("R:"), data, folder, repeats)
+        np.savez(folder / "data.npz", **data)
+        if python:
+            return _time_command([python, "-m", __name__, name, folder, str(repeats)], folder)
+        return _time_python(name, folder, repeats, cached)
+
+
+if __name__ == "__main__":
+    try:
+        timing = _time_here(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]), False)
+    except ModuleNotFoundError:
+        sys.exit(_PACKAGE_MISSING)
+    np.append(timing.warm, timing.answer).tofile(Path(sys.argv[2]) / "answer")

@@ -1,4 +1,4 @@
-# Usage: Rscript peers.R PEER FOLDER REPEATS
+# Usage: Rscript peers.R PEER FOLDER REPEATS SECONDS
 # Reads FOLDER/*.f64 (rows, columns, then values by column) and writes the best time, then the answer.
 args <- commandArgs(trailingOnly = TRUE)
 for (path in list.files(args[2], "[.]f64$", full.names = TRUE)) {
@@ -47,10 +47,10 @@ peers <- list(
 peer <- peers[[args[1]]]
 if (!suppressMessages(require(peer[[1]], character.only = TRUE))) quit(status = 3)
 set.seed(1)
-best <- Inf
-for (run in seq_len(as.integer(args[3]))) {
+times <- c()
+while (length(times) < as.integer(args[3]) || sum(times) < as.numeric(args[4])) {
   began <- Sys.time()
   answer <- suppressWarnings(peer[[2]]())
-  best <- min(best, as.numeric(Sys.time() - began, units = "secs"))
+  times <- c(times, as.numeric(Sys.time() - began, units = "secs"))
 }
-writeBin(c(best, as.vector(answer)), file.path(args[2], "answer"))
+writeBin(c(min(times), as.vector(answer)), file.path(args[2], "answer"))

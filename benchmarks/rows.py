@@ -50,6 +50,12 @@ ROWS = {
         target=10,
     ),
     "quantiles-wages": _quantiles("99 quantiles, CPS1988 wages", datasets.wages, least=5, target=10),
+    "quantiles-untidy": _quantiles(
+        "49 quantiles, untidy columns, n=21,000, p=13",
+        lambda rng: datasets.untidy(rng, 21_000, 13) | {"tau": PERCENTILES[1::2]},
+        least=2,
+        target=None,
+    ),
     "median": _quantiles(
         "median, n=1,000,000, p=10",
         partial(datasets.linear, n=1_000_000, p=10, tau=0.5),
@@ -82,7 +88,21 @@ ROWS = {
         *(partial(datasets.peaks, count=10_000, n=100), "nls", "optimistix_lm", checks.peak_loss, 4, 8),
     ),
     "lasso-wide": _path("LASSO path", "lasso", "R:glmnet_tight", checks.lasso_kkt, 2, 4, n=500, p=5_000),
+    "lasso-correlated": Row(
+        "LASSO path, correlation 0.9, n=300, p=8,000",
+        *(
+            partial(datasets.sparse, n=300, p=8_000, correlation=0.9),
+            "lasso",
+            "R:glmnet_tight",
+            checks.lasso_kkt,
+            2,
+        ),
+    ),
     "lasso-wide-loose": _path("LASSO path", "lasso", "R:glmnet_default", checks.lasso_kkt, n=500, p=5_000),
+    "lasso-wide-adelie": _path("LASSO path", "lasso", "adelie_tight", checks.lasso_kkt, 2, 4, n=500, p=5_000),
+    "lasso-wide-adelie-loose": _path(
+        "LASSO path", "lasso", "adelie_default", checks.lasso_kkt, n=500, p=5_000
+    ),
     "lasso-tall": _path("LASSO path", "lasso", "sklearn_lasso", checks.lasso_kkt, 0.6, 1, n=10_000, p=1_000),
     **{
         f"cv-{name}": _path(
