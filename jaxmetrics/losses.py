@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmetrics._arguments import real_array, shaped
+from jaxmetrics._arguments import namespace, real_array, shaped
 from jaxmetrics._precision import full_precision, working_dtype
 
 __all__ = ["check", "nlls", "penalized", "weighted_sse"]
@@ -34,27 +34,20 @@ def checks_of_columns(resid: np.ndarray, taus: np.ndarray, weights: np.ndarray) 
 
 def penalty(coef: Array, l1: ArrayLike, l2: ArrayLike) -> Array:
     # Written with the sign so that a zero coefficient has derivative zero.
-    return (coef * (l1 * jnp.sign(coef) + l2 * coef / 2)).sum(-1)
+    return (coef * (l1 * namespace(coef).sign(coef) + l2 * coef / 2)).sum(-1)
 
 
-def _as_jax(name: str, value: Any) -> Array:
-    return jnp.asarray(real_array(name, value))
-
-
-def _residuals(
-    mean: Callable[[Any], Array], x: Any, y: ArrayLike, weights: ArrayLike | None
-) -> tuple[Array, Array]:
-    outcome = shaped("y", y, ("n",))
+def _residuals(mean: Callable[[Any], Any], x: Any, y: ArrayLike, weights: Any) -> tuple[Any, Any]:
+    outcome, x = shaped("y", y, ("n",)), jax.tree.map(lambda leaf: real_array("x", leaf), x)
     n, dtype = len(outcome), working_dtype(outcome)
-    w = jnp.ones(n, dtype) if weights is None else jnp.asarray(shaped("weights", weights, (n,)), dtype)
+    w = np.ones(n, dtype) if weights is None else shaped("weights", weights, (n,)).astype(dtype)
 
     def clean(leaf: Any) -> Any:
         """Masking afterwards would leave a NaN in the gradient, so a used row stands in for the value."""
-        leaf = _as_jax("x", leaf)
-        if leaf.shape[:1] != (n,):
+        if weights is None or leaf.shape[:1] != (n,):
             return leaf
-        unused = jnp.expand_dims(w == 0, range(1, leaf.ndim))
-        return jnp.where(unused & ~jnp.isfinite(leaf), leaf[jnp.argmax(w)][None], leaf)
+        xp, unused = namespace(leaf, w), (w == 0).reshape(n, *[1] * (leaf.ndim - 1))
+        return xp.where(unused & ~xp.isfinite(leaf), xp.asarray(leaf)[xp.argmax(w)][None], leaf)
 
     fitted = shaped("the mean", mean(jax.tree.map(clean, x)), (n,), (), because=", like y")
     return clean(clean(outcome.astype(dtype)) - fitted), w
@@ -67,7 +60,9 @@ def _linear_residuals(
     b = shaped("coef", coef, design.shape[1:], because=", an entry per column of X")
     outcome = shaped("y", y, design.shape[:1], because=", an entry per row of X")
     dtype = working_dtype(design, b)
-    return _residuals(lambda rows: rows.astype(dtype) @ b.astype(dtype), design, outcome, weights)
+    return _residuals(
+        lambda rows: namespace(rows).asarray(rows, dtype) @ b.astype(dtype), design, outcome, weights
+    )
 
 
 @full_precision("X", "y")
@@ -90,10 +85,9 @@ def nlls(
     >>> float(nlls({"power": 2.0}, lambda b, x: x ** b["power"], np.array([1.0, 3.0]), [1.0, 7.0]))
     4.0
     """
+    params = jax.tree.map(lambda leaf: jnp.asarray(real_array("params", leaf)), params)
     return sum_of_squares(
-        *_residuals(
-            lambda rows: mean(jax.tree.map(lambda leaf: _as_jax("params", leaf), params), rows), x, y, weights
-        )
+        *_residuals(lambda rows: mean(params, jax.tree.map(jnp.asarray, rows)), x, y, weights)
     )
 
 
@@ -117,7 +111,7 @@ def penalized(
     strength, share = shaped("lam", lam, ()), shaped("l1_ratio", l1_ratio, ())
     l1, l2 = strength * share, strength * (1 - share)
     return sum_of_squares(resid, w) / (2 * w.sum()) + penalty(
-        _as_jax("coef", coef).astype(resid.dtype), l1, l2
+        real_array("coef", coef).astype(resid.dtype), l1, l2
     )
 
 

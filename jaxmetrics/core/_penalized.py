@@ -16,7 +16,7 @@ from jaxmetrics.core.solution import Solution, status_of
 from jaxmetrics.losses import penalty, sum_of_squares
 from jaxmetrics.solvers.batching import batch_map, chunk_size
 from jaxmetrics.solvers.implicit import found, implicit_root
-from jaxmetrics.solvers.penalized.problem import tolerance
+from jaxmetrics.solvers.penalized.problem import Check, tolerance
 
 _REFINEMENTS = 4
 _LARGE_PATH = 2**20
@@ -87,36 +87,30 @@ def _differentiable(
     )
 
 
+def check_path(outcome: Outcome, scaled: Array) -> Check:
+    problem, items = outcome.problem, (scaled, outcome.problem.correlation(scaled), outcome.lam)
+    # With many columns, a temporary per penalty would rival X in size.
+    return (
+        jax.lax.map(lambda item: problem.check(*item), items)
+        if scaled.size > _LARGE_PATH
+        else problem.check(*items)
+    )
+
+
 @functools.partial(jax.jit, static_argnames="loss_multiple")
 def penalized_solution(
     scaled: Array,
     iterations: Array,
+    check: Check,
     design: Standardized,
     outcome: Outcome,
     data: tuple[Array, Array, Array] | None,
     options: Options,
     loss_multiple: int = 1,
 ) -> Solution:
-    """Check `(L, p)` coefficients of the standardised problem, and return them in the user's units.
-
-    Without `data` they have no derivatives.
-    """
-    scaled, iterations = found((scaled, iterations))
-    problem = outcome.problem
-
-    def certify(item: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        coef, correlation, lam = item
-        weights = problem.penalty(lam)
-        mean_square = jnp.maximum(outcome.mean_square - coef @ (problem.c + correlation), 0)
-        return weights.violations(coef, correlation).max(), mean_square / 2 + penalty(
-            coef, weights.l1, weights.l2
-        )
-
-    # With many columns, a temporary per penalty would rival X in size.
-    over_penalties = (
-        functools.partial(jax.lax.map, certify) if scaled.size > _LARGE_PATH else jax.vmap(certify)
-    )
-    optimality, loss = over_penalties((scaled, problem.correlation(scaled), outcome.lam))
+    """The standardised problem's `(L, p)` coefficients in the user's units. Only `data` gives derivatives."""
+    scaled, iterations, (optimality, explained, cost) = found((scaled, iterations, check))
+    loss = jnp.maximum(outcome.mean_square - explained, 0) / 2 + cost
     intercept = outcome.center - scaled @ (design.center * design.inverse_length)
 
     summary = jnp.stack([intercept, loss], 1)

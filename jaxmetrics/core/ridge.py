@@ -1,6 +1,6 @@
 """Ridge regression."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jaxmetrics._precision import full_precision
 from jaxmetrics.core._data import on_device
 from jaxmetrics.core._fitting import Estimator, conclude, fit_batch
 from jaxmetrics.core._moments import moments_by_part, pose_parts
-from jaxmetrics.core._penalized import penalized_arguments, penalized_solution
+from jaxmetrics.core._penalized import check_path, penalized_arguments, penalized_solution
 from jaxmetrics.core._standardize import (
     Options,
     Outcome,
@@ -66,6 +66,11 @@ def _prepare(X: Array, weights: Array, options: Options) -> _Design:
     return _Design(standardized, *_decompose(standardized, X, options))
 
 
+def _solution(scaled: Array, design: Standardized, outcome: Outcome, data: Any, options: Options) -> Solution:
+    steps, check = jnp.ones(len(scaled), jnp.int32), check_path(outcome, scaled)
+    return penalized_solution(scaled, steps, check, design, outcome, data, options, loss_multiple=2)
+
+
 @jax.jit
 def _fit(design: _Design, X: Array, y: Array, weights: Array, options: Options) -> Solution:
     standardized, spectrum, reduction = design
@@ -77,10 +82,7 @@ def _fit(design: _Design, X: Array, y: Array, weights: Array, options: Options) 
             by_cholesky, lambda: solve_triangular(R, outcome.problem.c, trans="T"), lambda: target @ Q
         )
     scaled = solve_ridge(spectrum, target, outcome.lam)
-    iterations = jnp.ones(len(scaled), jnp.int32)
-    return penalized_solution(
-        scaled, iterations, standardized, outcome, (X, y, weights), options, loss_multiple=2
-    )
+    return _solution(scaled, standardized, outcome, (X, y, weights), options)
 
 
 RIDGE = Estimator(_prepare, _fit)
@@ -93,8 +95,7 @@ def ridge_from_gram(design: Standardized, outcome: Outcome, options: Options) ->
     R, _, trusted = try_cholesky(G + jnp.diag(design.dropped + 4 * len(G) * jnp.finfo(G.dtype).eps))
     spectrum = decompose(R, problem.l2_weight, ~design.dropped, all_penalized=options.penalty_factor is None)
     scaled = solve_ridge(spectrum, solve_triangular(R, problem.c, trans="T"), outcome.lam)
-    iterations = jnp.ones(len(scaled), jnp.int32)
-    return penalized_solution(scaled, iterations, design, outcome, None, options, loss_multiple=2), trusted
+    return _solution(scaled, design, outcome, None, options), trusted
 
 
 @full_precision("X", "y")

@@ -40,7 +40,7 @@ class Column(NamedTuple):
 def _estimate_over_error(estimates: pd.DataFrame, term: str, digits: int | None, starred: bool) -> list[Cell]:
     if term not in estimates.index:
         return ["", ""]
-    estimate, se, pvalue = estimates.loc[term, ["estimate", "se", "pvalue"]]
+    estimate, se, pvalue = (estimates.at[term, name] for name in ("estimate", "se", "pvalue"))
     if np.isnan(estimate):
         return ["dropped", ""]
     decimals = decimals_for([estimate if np.isnan(se) else se], 2, 3) if digits is None else digits

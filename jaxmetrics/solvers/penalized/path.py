@@ -10,13 +10,12 @@ from jax import Array, lax
 from jaxmetrics._arguments import namespace
 from jaxmetrics.losses import penalty as penalty_value
 from jaxmetrics.solvers.penalized.active_set import polish
-from jaxmetrics.solvers.penalized.problem import Problem, tolerance
+from jaxmetrics.solvers.penalized.problem import Check, Problem, tolerance
 from jaxmetrics.solvers.penalized.proximal import Iterate, accelerate
 from jaxmetrics.solvers.penalized.working_set import is_crowded, working_set, working_set_sizes
 from jaxmetrics.solvers.stages import DONE, choose, run_stages
 
 _BLOCK = 10
-_LOOSE_TOLERANCE = 1e-2
 _FEW_COLUMNS = 48
 _NEWTON = 1
 _MAX_POLISHES = 8
@@ -26,6 +25,8 @@ _MAX_WORKING_SETS = 200
 class _Path(NamedTuple):
     coefs: Array
     iterations: Array
+    checks: Array
+    """The fields of a `Check`, on the last axis."""
     block: Any
     """The block being solved."""
     now: Iterate
@@ -38,7 +39,6 @@ class _Path(NamedTuple):
 class _Pass(NamedTuple):
     now: Iterate
     steps: Array
-    target: Array
     optimal: Array
     again: Array
 
@@ -83,6 +83,7 @@ def _record(problem: Problem, lams: Array, path: _Path, steps: Array, optimal: A
     return _Path(
         path.coefs.at[path.block].set(now.coef),
         path.iterations.at[path.block].add(steps),
+        path.checks.at[path.block].set(jnp.stack(problem.check(now.coef, now.correlation, lam), 1)),
         block,
         choose(finished, upcoming, now),
         jnp.where(block == len(lams), DONE, stage),
@@ -102,18 +103,14 @@ def _descend(size: int, problem: Problem, lams: Array, path: _Path) -> _Path:
     def tighten(state: _Pass) -> _Pass:
         now = state.now
         inside = Iterate(now.coef[:, columns], now.correlation[:, columns], now.curvature)
-        inside, steps = accelerate(small, small.penalty(lam), inside, state.target, budget - state.steps)
+        inside, steps = accelerate(small, small.penalty(lam), inside, 0.7 * goal, budget - state.steps)
         now = expand(inside.coef, inside.curvature)
         violated = _violated(problem, lam, now)
-        again = violated.any() & ~(violated & outside).any() & ((steps > 0) | (state.target > goal))
-        return _Pass(
-            now, state.steps + steps, jnp.full_like(state.target, 0.7 * goal), ~violated.any(), again
-        )
+        again = violated.any() & ~(violated & outside).any() & (steps > 0)
+        return _Pass(now, state.steps + steps, ~violated.any(), again)
 
-    # A loose pass first shows whether the working set lacks a column, before digits are spent on it.
-    target = jnp.array(_LOOSE_TOLERANCE if size < p else 0.7 * goal, lams.dtype)
-    start = _Pass(path.now, jnp.int32(0), target, jnp.array(False), jnp.array(True))
-    now, count, _, optimal, _ = lax.while_loop(lambda state: state.again, tighten, start)
+    start = _Pass(path.now, jnp.int32(0), jnp.array(False), jnp.array(True))
+    now, count, optimal, _ = lax.while_loop(lambda state: state.again, tighten, start)
 
     slow = ~optimal & (count >= budget)
     # Unfinished proximal steps leave many small coefficients, which say nothing about the support.
@@ -150,17 +147,17 @@ def _from_unpenalized(problem: Problem, now: Iterate) -> Iterate:
     return now._replace(coef=coef, correlation=problem.correlation(coef))
 
 
-def solve_path(problem: Problem, lam: Any, *, all_penalized: bool) -> tuple[Any, Any]:
-    """The `(L, p)` coefficients and the `(L,)` iteration counts. Neither argument may carry a derivative."""
+def solve_path(problem: Problem, lam: Any, *, all_penalized: bool) -> tuple[Any, Any, Check]:
+    """The `(L, p)` coefficients, their steps and their check. Neither argument may carry a derivative."""
     xp, blocks = namespace(), -(-len(lam) // _BLOCK)  # outside a transformation the host keeps the books
     lam, c, width = xp.asarray(lam), xp.asarray(problem.c), -(-len(lam) // blocks)
     order = xp.argsort(-lam, stable=True)
     lams = lam[order[np.minimum(np.arange(blocks * width), len(lam) - 1)]].reshape(blocks, width)
     now = _at_zero(c, width) if all_penalized else _from_unpenalized(problem, _at_zero(c, width))
-    coefs, zero = xp.zeros((blocks, width, len(c)), lam.dtype), np.int32(0)
-    path = _Path(
-        coefs, xp.zeros(lams.shape, np.int32), zero, now, np.int32(_NEWTON * _is_small(problem)), zero, zero
-    )
+    coefs, checks = (xp.zeros((blocks, width, size), lam.dtype) for size in (len(c), len(Check._fields)))
+    zero, stage = np.int32(0), np.int32(_NEWTON * _is_small(problem))
+    path = _Path(coefs, xp.zeros(lams.shape, np.int32), checks, zero, now, stage, zero, zero)
     stages = [(step, size) for size in working_set_sizes(problem) for step in (_descend, _polish_block)]
     path, rank = run_stages(stages, (problem, lams), path), xp.argsort(order)
-    return xp.asarray(path.coefs).reshape(-1, len(c))[rank], xp.asarray(path.iterations).ravel()[rank]
+    coefs, steps, checks = (xp.asarray(part).reshape(-1, *part.shape[2:])[rank] for part in path[:3])
+    return coefs, steps, Check(*checks.T)

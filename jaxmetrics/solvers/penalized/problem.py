@@ -8,6 +8,7 @@ from jax.scipy.linalg import cho_solve
 from jax.scipy.sparse.linalg import cg
 from jax.typing import DTypeLike
 
+from jaxmetrics.losses import penalty
 from jaxmetrics.solvers.implicit import LinearMap
 
 _CONJUGATE_STEPS = 30
@@ -101,6 +102,15 @@ def tolerance(dtype: jnp.dtype) -> float:
     return float(jnp.finfo(dtype).eps) ** 0.4
 
 
+class Check(NamedTuple):
+    """Of a fit, on all the columns."""
+
+    optimality: Array
+    explained: Array
+    """How far it lowers the mean square."""
+    penalty: Array
+
+
 class Problem(NamedTuple):
     gram: Gram | Columns
     c: Array
@@ -120,6 +130,14 @@ class Problem(NamedTuple):
 
     def correlation(self, coef: Array) -> Array:
         return jnp.broadcast_to(self.c, coef.shape) - self.gram.times(coef)
+
+    def check(self, coef: Array, correlation: Array, lam: Array) -> Check:
+        weights = self.penalty(lam)
+        explained, cost = (
+            (coef * (jnp.broadcast_to(self.c, coef.shape) + correlation)).sum(-1),
+            penalty(coef, weights.l1, weights.l2),
+        )
+        return Check(weights.violations(coef, correlation).max(-1), explained, cost)
 
     def unpenalized(self) -> Array:
         """The solution when `lam` is so large that every penalised coefficient is zero."""
