@@ -30,6 +30,12 @@ def untidy(rng, n, p):
     return {"X": X, "y": X @ rng.normal(size=p) + (1 + X[:, 2] / 2) * rng.standard_t(4, n)}
 
 
+def counts(rng, n, p, **extra):
+    """A Poisson outcome on 0/1 columns, so that a fitted plane passes through many rows."""
+    X = np.column_stack([np.ones(n), rng.random((n, p - 1)) < 0.4])
+    return {"X": X, "y": rng.poisson(np.exp(X[:, 1:4].sum(1) / 2)) * 1.0, **extra}
+
+
 def serial(rng, n, p):
     from scipy.signal import lfilter
 

@@ -32,6 +32,7 @@ peers <- list(
     })
   }),
   pfnb = list("quantreg", function() rq.fit.pfnb(X, y, tau)$coefficients),
+  fnb = list("quantreg", function() sapply(tau, function(level) rq.fit.fnb(X, y, level)$coefficients)),
   pfn = list("quantreg", function() rq.fit.pfn(X, y, tau)$coefficients),
   pxy = list("quantreg", function() {
     draws_by_row <- boot.rq.pxy(X, y, matrix(sample(length(y), length(y) * draws, TRUE), length(y)),

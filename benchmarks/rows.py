@@ -56,6 +56,13 @@ ROWS = {
         least=2,
         target=None,
     ),
+    "quantiles-counts": _quantiles(
+        "49 quantiles, counts on dummies, n=20,000, p=12",
+        partial(datasets.counts, n=20_000, p=12, tau=PERCENTILES[1::2]),
+        "R:fnb",  # pfnb crashes here
+        least=2,
+        target=None,
+    ),
     "median": _quantiles(
         "median, n=1,000,000, p=10",
         partial(datasets.linear, n=1_000_000, p=10, tau=0.5),

@@ -11,7 +11,7 @@ import pytest
 from support import every_estimator, regression
 
 import jaxmetrics
-from jaxmetrics import core
+from jaxmetrics import core, inference, losses
 
 
 @pytest.fixture
@@ -41,6 +41,26 @@ def test_new_values_and_a_new_lambda_do_not_recompile(rng, compilations):
     compilations.clear()
     fit_all()
     assert not compilations
+
+
+def test_least_squares_and_losses_on_the_host_compile_nothing(rng, compilations):
+    X, y = regression(rng, 83, 3)
+    core.ols(np.column_stack([X, X[:, 1]]), y)
+    core.fgls(X, y, core.AR(1))
+    inference.covariance(X, y, "HC3")
+    losses.check(np.ones(3), X, y, 0.3, rng.random(83))
+    losses.penalized(np.ones(3), X, y, 0.1, 0.5)
+    assert not compilations
+
+
+def test_one_compilation_serves_any_number_of_quantiles_and_a_batch_of_long_sweeps(rng, compilations):
+    X, y = regression(rng, 9000, 7)
+    core.quantreg(X, y, 0.5)
+    assert len(compilations) == 1
+    taus, weights = np.linspace(0.1, 0.9, 41), rng.random((3, 9000))
+    batch = core.quantreg(X, y, taus, weights=weights)
+    np.testing.assert_allclose(batch.coef[2, 7], core.quantreg(X, y, taus[7], weights=weights[2]).coef)
+    assert len(compilations) == 1
 
 
 def test_two_hundred_sample_sizes_compile_a_handful_of_times(rng, compilations):

@@ -254,3 +254,13 @@ def test_two_thresholds_a_kink_and_a_functions_threshold(rng):
 def test_a_bad_model_names_its_fault(wage1, formula, options, message):
     with pytest.raises(ValueError, match=message):
         jm.nls(formula, wage1, **{"start": {"a": 1, "b": 1}} | options)
+
+
+def test_a_formula_calls_the_function_that_its_name_has_now():
+    data = {"x": [1.0, 2, 3, 4], "y": [2.0, 4, 6, 8]}
+    for multiple in (1, 2):
+
+        def scaled(value, multiple=multiple):
+            return multiple * value
+
+        assert jm.nls("y ~ scaled(a * x)", data, {"a": 0.5}).coef["a"] == pytest.approx(2 / multiple)

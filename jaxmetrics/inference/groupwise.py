@@ -13,6 +13,7 @@ from jaxmetrics.core.multistart import best_of_starts
 from jaxmetrics.core.nls import Model, fit_nonlinear
 from jaxmetrics.inference.sandwich import sandwich
 from jaxmetrics.solvers.batching import batch_map, chunk_size, factorization_work
+from jaxmetrics.solvers.gauss_newton import flat_where_nan
 from jaxmetrics.solvers.least_squares import Factor, factorize, solve_least_squares
 
 
@@ -97,7 +98,7 @@ def _nonlinear_outcome(item: tuple[Array, Array], rows: Rows, model: Model, lags
         jnp.zeros(len(coef), bool) if model.bounds is None else (coef[None] == jnp.stack(model.bounds)).any(0)
     )
     jacobian = jax.jacfwd(model.program, 1)(model.constants, coef, X)
-    jacobian = jnp.where(jnp.isnan(jacobian) | held[None], 0, jacobian)
+    jacobian = jnp.where(held[None], 0, flat_where_nan(jacobian))
     factor, resid = factorize(jacobian, weights), y - model.program(model.constants, coef, X)
     fit = Regression(jacobian, resid, weights, rows.counts, factor.basis, factor.dropped)
     figures = _figures(fit, rows, lags, plan)

@@ -91,11 +91,15 @@ def _products_in_one_pass(table: Array) -> Array:
     return jnp.stack(sums)[places]
 
 
+def flat_where_nan(jacobian: Array) -> Array:
+    """Autodiff gives 0 * inf where a mean such as `(x / b) ** c` is flat at x = 0."""
+    return jnp.where(jnp.isnan(jacobian), 0, jacobian)
+
+
 def linearize_residuals(residuals: Residuals, theta: Array) -> Point:
     directions = jnp.eye(len(theta), dtype=theta.dtype)
     resid, jacobian = jax.vmap(lambda d: jax.jvp(residuals, (theta,), (d,)), out_axes=(None, 0))(directions)
-    # Autodiff gives 0 * inf where a mean such as `(x / b) ** c` is flat at x = 0.
-    table = lax.optimization_barrier(jnp.vstack([jnp.where(jnp.isnan(jacobian), 0, jacobian), resid[None]]))
+    table = lax.optimization_barrier(jnp.vstack([flat_where_nan(jacobian), resid[None]]))
     moments = table @ table.T if len(theta) > _SUMMED_PARAMETERS else _products_in_one_pass(table)
     return Point(theta, moments[-1, -1], -moments[-1, :-1], moments[:-1, :-1])
 

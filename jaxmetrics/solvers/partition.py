@@ -73,15 +73,16 @@ def map_groups(
         function: A jitted function. It must give no weight to the rows that are not `real`.
         partition: Of the rows.
         groups: Those to map over.
-        by_row: A pytree of arrays with the rows on their first axis.
+        by_row: A pytree of arrays with the rows on their first axis. Padding makes the first one tall.
         by_group: A pytree of arrays with an entry for each of `groups`, from which `own` comes.
         shared: More arguments, for a padded length.
         columns: Of the matrix that `function` factorises. Without it, a CPU takes one group at a time.
     """
-    width = sum(leaf[0].size for leaf in jax.tree.leaves(by_row))
+    widths = [leaf[0].size for leaf in jax.tree.leaves(by_row)]
+    width, least_rows = sum(widths), max(widths[0] + 1, columns or 0)
 
     def of_class(members: np.ndarray, length: int) -> Any:
-        rows, real = partition.padded_rows(groups[members], max(length, width, columns or 0))
+        rows, real = partition.padded_rows(groups[members], max(length, least_rows))
         batch = (
             jax.tree.map(lambda leaf: leaf.take(rows, 0), by_row),
             real,

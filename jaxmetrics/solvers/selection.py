@@ -34,12 +34,12 @@ def _value(ordinal: Array) -> Array:
     return lax.bitcast_convert_type(_flip_negatives(ordinal), jnp.dtype(f"float{8 * ordinal.dtype.itemsize}"))
 
 
-def typical_size(values: Any) -> Any:
-    """About the geometric mean of the nonzero magnitudes, or one. Outliers barely move it."""
+def typical_size(values: Any, default: Any = 1) -> Any:
+    """About the geometric mean of the nonzero magnitudes, if any. Outliers barely move it."""
     ordinals = abs(values).view(f"int{8 * values.dtype.itemsize}")
     count = (ordinals > 0).sum().astype(jnp.float32)
     mean = (ordinals.sum(dtype=jnp.float32) / count).astype(ordinals.dtype).view(values.dtype)
-    return namespace(values).where(count > 0, mean, 1)
+    return namespace(values).where(count > 0, mean, default)
 
 
 def threshold(keys: Array, weights: Array | int, budget: Array | int, guess: Array) -> Array:

@@ -6,7 +6,7 @@ from jaxmetrics.models.formulas.frames import Frame, is_lazy
 from jaxmetrics.models.methods.cells import fit_all, pose_cells
 from jaxmetrics.models.methods.grouped import Grouped
 from jaxmetrics.models.methods.method import Method
-from jaxmetrics.models.samples.problem import pose
+from jaxmetrics.models.samples.problem import checked_outcome, pose
 from jaxmetrics.models.samples.source import Source
 from jaxmetrics.models.samples.stream import open_stream
 
@@ -21,10 +21,10 @@ def fit_formula(
 ) -> Any:
     """`frame` is `frame_of(data)`."""
     keys = [] if by is None else [frame.option("by", given) for given in frame.several(by)]
-    roles = [*method.options.columns(frame), *method.needed(frame), *keys]
+    needed = method.needed(frame)
+    roles = [*method.options.columns(frame), *needed, *keys]
     parsed = method.parse(frame, [weights, freq_weights, *(column.name for column in roles)])
-    if parsed.outcome is None:
-        raise ValueError(f'the formula {method.formula!r} needs an outcome, as in "y ~ x"')
+    checked_outcome(method.formula, parsed)
     is_batch = by is not None or len(parsed.outcomes) > 1
     if is_lazy(data):
         if is_batch:
@@ -37,7 +37,7 @@ def fit_formula(
         cells = pose_cells(method, frame, parsed, weights, freq_weights, keys)
         return Grouped(cells, fit_all(cells, progress))
     problem, design, encoded = pose(
-        method.formula, frame, parsed, weights, freq_weights, method.options, method.needed(frame)
+        method.formula, frame, parsed, weights, freq_weights, method.options, needed
     )
     method.check(problem.sample, design)
     return method.fit(problem, design, design.assemble(encoded, len(problem.y)))

@@ -15,6 +15,7 @@ from jaxmetrics.models.formulas.design import Design
 from jaxmetrics.models.formulas.variables import Columns
 from jaxmetrics.models.nonlinear.equation import Code
 from jaxmetrics.models.nonlinear.parameters import Parameters
+from jaxmetrics.solvers.gauss_newton import flat_where_nan
 from jaxmetrics.solvers.staging import padded_length
 
 _PROBE_ROWS = 7
@@ -90,8 +91,7 @@ def _values(program: Program, constants: Any, theta: Array, X: Array) -> Array:
 @jax.jit
 def _with_jacobian(program: Program, constants: Any, theta: Array, X: Array) -> tuple[Array, Array]:
     jacobian = jax.jacfwd(program, 1)(constants, theta, X)
-    # Autodiff gives 0 * inf where a mean such as `(x / b) ** c` is flat at x = 0.
-    return program(constants, theta, X), jnp.where(jnp.isnan(jacobian), 0, jacobian)
+    return program(constants, theta, X), flat_where_nan(jacobian)
 
 
 def _slope(program: Program, constants: Any, theta: Array, X: Array, shares: Array, move: Array) -> Array:

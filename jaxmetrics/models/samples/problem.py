@@ -41,6 +41,12 @@ def read_formula(formula: str, frame: Frame, reserved: Iterable[Any] = ()) -> Pa
     )
 
 
+def checked_outcome(formula: str, parsed: Parsed) -> Expression:
+    if parsed.outcome is None:
+        raise ValueError(f'the formula {formula!r} needs an outcome, as in "y ~ x"')
+    return parsed.outcome
+
+
 def variables_of(parsed: Parsed, frame: Frame, caller: Mapping[str, Any]) -> dict[Expression, Variable]:
     expressions = dict.fromkeys(expression for term in parsed.terms for expression in term)
     return {expression: Variable(expression, frame, caller) for expression in expressions}
@@ -85,12 +91,11 @@ def pose(
     needed: Sequence[pd.Series] = (),
 ) -> tuple[Problem, Design, dict[int, np.ndarray]]:
     """Rows with a gap in a `needed` column are left out too. The last two results are `learn_design`'s."""
-    if parsed.outcome is None:
-        raise ValueError(f'the formula {formula!r} needs an outcome, as in "y ~ x"')
+    expression = checked_outcome(formula, parsed)
     if len(parsed.outcomes) > 1:
         raise ValueError("several outcomes are for ols, nls, quantreg and the penalised models")
     caller = callers_names()
-    outcome, variables = Variable(parsed.outcome, frame, caller), variables_of(parsed, frame, caller)
+    outcome, variables = Variable(expression, frame, caller), variables_of(parsed, frame, caller)
     refuse_misplaced_lags([outcome, *variables.values()], frame, options.timeline)
     others = [*options.columns(frame), *needed]
     sample = select_rows(frame, [outcome, *variables.values()], weights, freq_weights, others)

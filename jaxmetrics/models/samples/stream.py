@@ -47,10 +47,10 @@ class Reader:
     tally: Tally | None = None
     """Known after the first whole pass."""
 
-    def sample_of(self, chunk: nw.DataFrame[Any], allow_empty: bool = True) -> Sample:
+    def sample_of(self, chunk: nw.DataFrame[Any]) -> Sample:
         frame = Frame(chunk.to_native())
         others = [frame.option(name, name) for name in self.roles]
-        return select_rows(frame, self.variables, self.weights, self.freq_weights, others, allow_empty)
+        return select_rows(frame, self.variables, self.weights, self.freq_weights, others, allow_empty=True)
 
     def chunks(
         self, purpose: str, width: int = 0, more: Sequence[str] = ()

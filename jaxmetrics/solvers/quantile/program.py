@@ -88,7 +88,10 @@ def starting_residuals(rows: Rows, y: Any, weights: Any) -> tuple[Any, Any]:
     xp, length = namespace(rows.Q), len(rows.length)
     at_zero = _pad(weights * y, length)
     at_mean = at_zero - (weights.max() * (rows.Q @ _pad(y, length))) @ rows.Q
-    zero_size, mean_size = typical_size(at_zero), typical_size(at_mean)
+    zero_size, eps = typical_size(at_zero), float(np.finfo(y.dtype).eps)
+    # A category that is fitted exactly leaves rounding noise, which must not set the unit.
+    is_noise = abs(at_mean) <= eps**0.85 * (abs(at_zero) + zero_size)
+    mean_size = typical_size(xp.where(is_noise, 0, at_mean), eps * zero_size)
     unit = xp.minimum(zero_size, mean_size)
     return xp.where(zero_size <= mean_size, at_zero, at_mean) / unit, unit
 
@@ -100,6 +103,7 @@ def starting_plane(rows: Rows, resid: Any) -> Plane:
     """
     bits = namespace(resid).arange(1, len(resid) + 1, dtype=np.uint32) * np.uint32(0x9E3779B1)
     bits = (bits ^ (bits >> 15)) * np.uint32(0x85EBCA6B)
-    resid = resid + (bits.astype(resid.dtype) / 2.0**31 - 1) * float(np.finfo(resid.dtype).eps) ** 0.75
+    offsets = (bits.astype(resid.dtype) / 2.0**31 - 1) * float(np.finfo(resid.dtype).eps) ** 0.75
+    resid = resid + offsets * (1 + abs(resid))
     unknown = np.zeros((len(rows.Q), len(rows.Q)), resid.dtype)
     return Plane(resid, dual := sign(resid), rows.Q @ dual, np.float32(1), unknown)
