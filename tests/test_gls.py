@@ -222,8 +222,7 @@ def test_prais_winsten_equals_r_in_any_row_order():
 
 
 class StepByStep(jm.AR):
-    def head_start(self, X, y, goal, limit):
-        return None
+    """A subclass gets no head start."""
 
 
 @pytest.mark.parametrize("method", ["prais-winsten", "cochrane-orcutt"])

@@ -32,7 +32,6 @@ def _redraw(multipliers: Array, whole: _Whole, X: Array, y: Array, weights: Arra
     return solutions(certificates, whole.factor, X, y, weights * multipliers, taus)
 
 
-@jax.enable_x64(True)
 def redraws(
     X: np.ndarray,
     y: np.ndarray,
@@ -47,11 +46,12 @@ def redraws(
     unit = begin(rows, y, weights).unit
     resid = np.pad(weights * (y - X @ coef) / unit, (0, len(rows.length) - len(y)))
     shared = (_Whole(factor, rows, resid, unit), X, y, weights, taus)
-    found = jax.tree.map(
-        np.array, batch_map(_redraw, multipliers, *shared, chunk=chunk_size(X.size, on_cpu_at_most=1))
-    )
+    with jax.enable_x64(True):
+        found = batch_map(_redraw, multipliers, *shared, chunk=chunk_size(X.size, on_cpu_at_most=1))
+    found = jax.tree.map(np.array, found)
     # A draw that loses a category, or has very many ties, needs its own basis and the surer method.
     if len(failed := np.flatnonzero(~found.converged.all(1))):
-        again = one_by_one(X, y, multipliers[failed] * weights, taus)
+        with jax.enable_x64(True):
+            again = one_by_one(X, y, multipliers[failed] * weights, taus)
         jax.tree.map(lambda leaf, own: leaf.__setitem__(failed, own), found, again)
     return found

@@ -111,7 +111,7 @@ def _fixed_point(
 def solve_feasible(X: Any, y: Any, errors: ErrorStructure, limit: Any) -> tuple[FeasibleSolution, Regression]:
     """On the host the steps are a plain loop, which compiles nothing."""
     xp, goal = namespace(X, y), float(np.finfo(y.dtype).eps) ** 0.5
-    ahead = xp is np and errors.iterate and errors.head_start(X, y, goal, limit - 1)
+    ahead = xp is np and errors.iterate and errors._head_start(X, y, goal, limit - 1)
     coef, count = ahead or (regress(X, y, xp.ones_like(y))[0].coef, 0)
     count += 1
     if in_transformation() and errors.iterate:

@@ -9,6 +9,13 @@ from jaxmetrics.core.errors._series import predictors
 from jaxmetrics.solvers.blocks import row_blocks
 from jaxmetrics.solvers.least_squares import try_cholesky
 
+_MOST_LAGS = 5
+
+
+def are_worthwhile(n: int, k: int, lags: int) -> bool:
+    """Their cost grows with the square of the lags, and their size with the cube."""
+    return lags <= _MOST_LAGS and lags**3 * k**2 <= max(n * k, 2**20)
+
 
 @np.errstate(all="ignore")
 def by_run(table: np.ndarray, earlier: np.ndarray, run: np.ndarray) -> np.ndarray:
@@ -25,7 +32,7 @@ def by_run(table: np.ndarray, earlier: np.ndarray, run: np.ndarray) -> np.ndarra
 
 @np.errstate(all="ignore")
 def iterate(grams: np.ndarray, keep_first: bool, goal: float, limit: int) -> tuple[np.ndarray, int] | None:
-    """As `ErrorStructure.head_start`. Without `keep_first`, only the rows with all their lags are fitted."""
+    """As `ErrorStructure._head_start`. Without `keep_first`, only the rows with all their lags are fitted."""
     whole = grams[:, 0, 0].sum(0)
     _, inverse, trusted = try_cholesky(whole)
     if not trusted:

@@ -156,9 +156,11 @@ class AR(ErrorStructure):
         lags = xp.asarray(resid)[layout.earlier[:, 1:]]
         return {"rho": nan_if(few, regress(lags, resid, usable.astype(resid.dtype))[0].coef)}
 
-    def head_start(self, X: Any, y: Any, goal: float, limit: int) -> tuple[Any, int] | None:
+    def _head_start(self, X: Any, y: Any, goal: float, limit: int) -> tuple[Any, int] | None:
         layout = self.prepared(len(X)).layout
-        if type(self) is not AR or layout.may_have_gaps:  # a subclass may whiten or estimate otherwise
+        # A subclass may whiten or estimate in another way.
+        applies = type(self) is AR and not layout.may_have_gaps
+        if not applies or not _lagged_products.are_worthwhile(len(X), X.shape[1] + 1, self.order + 1):
             return None
         grams = _lagged_products.by_run(np.column_stack([X, y]), layout.earlier, layout.run)
         return _lagged_products.iterate(grams, self.used_rows() is None, goal, limit)

@@ -54,7 +54,7 @@ class ErrorStructure:
         """A copy that is checked for `n` rows, with the work done that no parameter changes."""
         return self
 
-    def head_start(self, X: Any, y: Any, goal: float, limit: int) -> tuple[Any, int] | None:
+    def _head_start(self, X: Any, y: Any, goal: float, limit: int) -> tuple[Any, int] | None:
         """A cheaper way through up to `limit` steps from OLS, on the host: the coefficients and the count.
 
         It should stop before the first step that moves the fit by less than `goal` of the residuals.

@@ -178,8 +178,10 @@ def ready_made(formula: str, columns: Collection[str]) -> tuple[Curve, ast.expr]
 
 
 @functools.lru_cache(maxsize=256)
-def _translated(formula: str, columns: tuple[str, ...], names: tuple[str, ...]) -> Equation:
-    """In place of each of the user's functions, `own` has its spelling."""
+def _translated(
+    formula: str, columns: tuple[str, ...], names: tuple[str, ...]
+) -> tuple[Equation, str, Mapping[str, str]]:
+    """The equation without the user's functions, its source, and how it spells each of those."""
     curve = ready_made(formula, columns)
     text = Shielded(formula, [name for name in columns if curve or name not in names])
     left, code = text.sides()
@@ -193,14 +195,13 @@ def _translated(formula: str, columns: tuple[str, ...], names: tuple[str, ...]) 
         raise ValueError(f"the parameter {unused[0]!r} is not in the formula")
     parsed = Parsed(outcome, tuple((feature,) for feature in translator.features))
     unknown = translator.unknown_functions
-    return Equation(formula, parsed, Code(source, unknown), translator.thresholds, not unknown)
+    return Equation(formula, parsed, Code(source, {}), translator.thresholds, not unknown), source, unknown
 
 
 def from_formula(formula: str, frame: Frame, names: Collection[str]) -> Equation:
-    equation: Any = _translated(checked_formula(formula), frame.names, tuple(names))
-    caller = callers_names() if equation.function.own else {}
-    for name, shown in equation.function.own.items():
+    equation, source, unknown = _translated(checked_formula(formula), frame.names, tuple(names))
+    caller = callers_names() if unknown else {}
+    for name, shown in unknown.items():
         if not callable(caller.get(name)):
             raise ValueError(f"the formula calls an unknown function {shown!r}{suggestion(name, _FUNCTIONS)}")
-    own = {name: caller[name] for name in equation.function.own}
-    return dataclasses.replace(equation, function=Code(equation.function.source, own))
+    return dataclasses.replace(equation, function=Code(source, {name: caller[name] for name in unknown}))

@@ -49,7 +49,7 @@ class OnVector:
             return self.function.source, *self.parameters.names
         return None
 
-    def pad(self, array: np.ndarray, mode: Any = "edge") -> np.ndarray:
+    def pad(self, array: np.ndarray, mode: str = "edge") -> np.ndarray:
         spare = padded_length(len(array), 1) - len(array) if self.row_wise else 0
         if not spare:
             return array

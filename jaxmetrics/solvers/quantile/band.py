@@ -49,11 +49,8 @@ def band_size(n: int, p: int) -> int:
 
 def _inverse_curvature(band: Array, length: Array, radius: Array) -> Array:
     """Of the loss, with the density of the residuals at zero estimated from the band."""
-    scaled, identity = (
-        band * jnp.where(length > 0, lax.rsqrt(length), 0)[None],
-        np.eye(len(band), dtype=band.dtype),
-    )
-    curvature = scaled @ scaled.T
+    scaled = band * jnp.where(length > 0, lax.rsqrt(length), 0)[None]
+    curvature, identity = scaled @ scaled.T, np.eye(len(band), dtype=band.dtype)
     curvature += 0.005 * jnp.trace(curvature) / len(band) * identity
     return radius * cho_solve((lax.linalg.cholesky(curvature, symmetrize_input=False), True), identity)
 
@@ -144,8 +141,8 @@ def solve_on_bands(rows: Rows, plane: Plane, tau: Array) -> Attempt:
             return blank._replace(band_radius=band_radius, inverse_curvature=inverse)
 
         # The last quantile's curvature serves for the first step, which spares a band.
-        is_stale = (state.rounds > 0) | ~(inverse[0, 0] > 0)
-        survey = lax.cond(in_any_fit(is_stale), lambda: _survey(rows, pull, state), carry_over)
+        needs_band = (state.rounds > 0) | ~(inverse[0, 0] > 0)
+        survey = lax.cond(in_any_fit(needs_band), lambda: _survey(rows, pull, state), carry_over)
         vertex, pivoting = survey.vertex, survey.half_width > 0
 
         move = jnp.where(pivoting, vertex.move, survey.inverse_curvature @ pull)
