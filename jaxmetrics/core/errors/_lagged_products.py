@@ -23,7 +23,7 @@ def by_run(table: np.ndarray, earlier: np.ndarray, run: np.ndarray) -> np.ndarra
     lags, k = earlier.shape[1], table.shape[1]
     grams = np.zeros((lags, lags * k, lags * k))
     for length, gram in enumerate(grams):
-        own = earlier[run == length]
+        own = earlier.compress(run == length, 0)
         for rows in row_blocks(len(own), lags * k):
             block = table.take(own[rows], 0).reshape(-1, lags * k)
             gram += block.T @ block

@@ -1,6 +1,8 @@
 """Autoregressive errors, in one series or within the units of a panel."""
 
 import dataclasses
+import itertools
+import operator
 from typing import Any, Self
 
 import jax
@@ -50,9 +52,10 @@ def _lay_out(time: Any, units: Any, order: int) -> _Layout:
         repeats, lambda: f"time repeats {time[ordering][repeats][0]}; a panel needs unit="
     ).any()
     gaps = xp.where(continues, xp.clip(xp.nan_to_num(steps), 0, 2**30), 0).astype(np.int32)
-    before = xp.maximum(places[:, None] - xp.arange(order + 1)[None], 0)
-    run = xp.cumprod(gaps[before[:, :-1]] == 1, axis=1).sum(1)
-    return _Layout(ordering, ordering[before], gaps[places], run, invalid, traced or bool((gaps > 1).any()))
+    before = [xp.maximum(places - lag, 0) for lag in range(order + 1)]
+    run = sum(itertools.accumulate((gaps[rows] == 1 for rows in before[:-1]), operator.and_))
+    earlier = xp.stack([ordering[rows] for rows in before], 1)
+    return _Layout(ordering, earlier, gaps[places], run, invalid, traced or bool((gaps > 1).any()))
 
 
 class AR(ErrorStructure):
@@ -123,7 +126,7 @@ class AR(ErrorStructure):
         if layout.may_have_gaps and self.order > 1:
             gaps, rows = (xp.asarray(part)[layout.ordering] for part in (layout.gaps, array))
             return nan_if(bad, xp.asarray(_series.innovations(rho, gaps, rows)))[xp.argsort(layout.ordering)]
-        multipliers = nan_if(bad, table)[layout.run]
+        multipliers = xp.take(nan_if(bad, table), layout.run, 0)
         if layout.may_have_gaps:
             # With one lag, the last value seen still holds all that the past can tell.
             carried = xp.where(
