@@ -15,7 +15,7 @@ _FIRST_RUNG = 1.25
 _RARE = 0.002
 
 Solver = Callable[[np.ndarray, np.ndarray, Any, np.ndarray], Solution]
-"""`(X, y, tau, weights)`."""
+"""`(X, y, tau, weights)`. Ties must be decided as they would be on all the data."""
 
 
 class Model:

@@ -5,6 +5,7 @@ The next checks that the fit to those leaves every other row on its side; any th
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -12,13 +13,15 @@ import jax
 import numpy as np
 
 from jaxmetrics._memory import refuse_beyond_memory
-from jaxmetrics.core._band_models import RUNGS, Model, Solver
+from jaxmetrics.core._band_models import RUNGS, Model
 from jaxmetrics.core._fitting import quietly
 from jaxmetrics.core._regression import regress, with_residuals
 from jaxmetrics.core._subsample import Rows, Subsample, joined, with_noise
 from jaxmetrics.core.solution import Solution, status_of
 from jaxmetrics.losses import checks_of_columns, sum_of_checks
 from jaxmetrics.solvers.batching import stacked
+from jaxmetrics.solvers.least_squares import factorize
+from jaxmetrics.solvers.quantile.ties import deciding_point
 
 _BAND_ELEMENTS = 3 * 2**23
 _BLOCK_ELEMENTS = 2**18
@@ -182,9 +185,12 @@ def solve_in_passes(
 
 
 def solve_if_tall(
-    X: np.ndarray, y: np.ndarray, taus: Any, weights: np.ndarray, solver: Solver
+    X: np.ndarray, y: np.ndarray, taus: Any, weights: np.ndarray, solver: Callable[..., Solution]
 ) -> Solution | None:
-    """For rows in memory, if they are so many and the quantiles so close that passes beat `solver` alone."""
+    """For rows in memory, if they are so many and the quantiles so close that passes beat `solver` alone.
+
+    It is a `Solver` that also takes the deciding `point`.
+    """
     n, p = X.shape
     size = int((4 * n * p**0.5) ** (2 / 3)) + 4  # about that of the band which it gives
     size = -(-size // (step := 2 ** size.bit_length() // 4)) * step  # few sizes, so few compilations
@@ -202,8 +208,10 @@ def solve_if_tall(
         subsample.add(rows)
     sample = subsample.rows()
     # Very uneven weights leave a small sample, and a rare category may be missed.
-    if len(sample.y) < size or (design := with_residuals(*sample[:3])).dropped.any():
+    if len(sample.y) < size or (factor := factorize(sample.X, sample.weights)).dropped.any():
         return None
+    design = with_residuals(*sample[:3], factor=factor)
+    solver = functools.partial(solver, point=deciding_point(factor, X, y, weights))
     solution = solve_in_passes(lambda: batches, [(Model(design, subsample, solver), np.ravel(taus))])[0]
     shaped = jax.tree.map(lambda leaf: leaf.reshape(np.shape(taus) + leaf.shape[1:]), solution)
     return shaped if solution.converged.all() else None

@@ -11,12 +11,11 @@ from jaxmetrics.core._vertices import solutions
 from jaxmetrics.core.quantreg import one_by_one
 from jaxmetrics.core.solution import Solution
 from jaxmetrics.solvers.batching import batch_map, chunk_size
-from jaxmetrics.solvers.least_squares import Factor, factorize
-from jaxmetrics.solvers.quantile.program import Rows, orthonormal_rows, starting_plane
-from jaxmetrics.solvers.quantile.sweep import Start, begin, solve_quantiles
-
-_LOST = 1e-12
-"""Of a squared length near one. A column that is wrongly taken for lost fails the dual check."""
+from jaxmetrics.solvers.least_squares import factorize
+from jaxmetrics.solvers.quantile.program import Rows, orthonormal_rows, starting_plane, starting_residuals
+from jaxmetrics.solvers.quantile.sweep import Start, solve_quantiles
+from jaxmetrics.solvers.quantile.ties import deciding_point, lowering
+from jaxmetrics.solvers.rank import Factor, lost_columns
 
 
 class _Whole(NamedTuple):
@@ -26,24 +25,14 @@ class _Whole(NamedTuple):
     unit: Any
 
 
-def _lost_columns(product: Array) -> Array:
-    """Those in the span of earlier ones. The basis is triangular, so they are the same columns of `X`."""
-
-    def eliminate(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        rest, lost = state
-        is_lost = rest[k, k] < _LOST
-        return rest - jnp.where(is_lost, 0, jnp.outer(rest[k], rest[k]) / rest[k, k]), lost.at[k].set(is_lost)
-
-    return jax.lax.fori_loop(0, len(product), eliminate, (product, jnp.zeros(len(product), bool)))[1]
-
-
 def _redraw(multipliers: Array, whole: _Whole, X: Array, y: Array, weights: Array, taus: Array) -> Solution:
     """The columns stay nearly orthonormal, which is all that the search needs."""
     padded = jnp.pad(multipliers, (0, len(whole.resid) - len(y)))
     Q, resid = whole.rows.Q * padded[None], whole.resid * padded
-    dropped = _lost_columns(Q @ whole.rows.Q.T)
+    dropped = lost_columns(Q @ whole.rows.Q.T)[0]  # the basis is triangular, so these are columns of `X`
     rows = Rows(Q, whole.rows.length * padded, whole.rows.Q @ padded, dropped)
-    start = Start(resid, whole.unit, starting_plane(rows, resid))
+    nudge = lowering(rows, whole.factor, deciding_point(whole.factor, X, y, weights * multipliers))
+    start = Start(resid, whole.unit, starting_plane(rows, resid), nudge)
     certificates = solve_quantiles(rows, start, taus, thorough=False)
     return solutions(certificates, whole.factor._replace(dropped=dropped), X, y, weights * multipliers, taus)
 
@@ -59,7 +48,7 @@ def redraws(
     """`quantreg` for each of the `(B, n)` multipliers of `weights`, starting from the plane `coef`."""
     factor = factorize(X, weights)
     rows = orthonormal_rows(factor, X, weights)
-    unit = begin(rows, y, weights).unit
+    unit = starting_residuals(rows, y, weights)[1]
     resid = np.pad(weights * (y - X @ coef) / unit, (0, len(rows.length) - len(y)))
     shared = (_Whole(factor, rows, resid, unit), X, y, weights, taus)
     with jax.enable_x64(True):

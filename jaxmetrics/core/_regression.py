@@ -10,9 +10,8 @@ from jax.scipy.linalg import solve_triangular
 
 from jaxmetrics._arguments import namespace
 from jaxmetrics.core.ols import fit_least_squares
-from jaxmetrics.solvers.least_squares import Factor, LeastSquares, factorize, solve_least_squares
-
-_IN_SPAN = 1e-7
+from jaxmetrics.solvers.least_squares import LeastSquares, factorize, solve_least_squares
+from jaxmetrics.solvers.rank import Factor, negligible
 
 
 class Regression(NamedTuple):
@@ -51,13 +50,17 @@ class Regression(NamedTuple):
         return self.basis.T @ (self.X.T @ (self.weights[:, None] * columns))
 
     def project(self, columns: np.ndarray) -> np.ndarray:
-        """The coefficients of each of `columns` regressed on `X`, refined once."""
+        """The coefficients of each of `columns` regressed on `X`, refined twice."""
         coef = self.basis @ self.coordinates(columns)
-        return coef + self.basis @ self.coordinates(columns - self.X @ coef)
+        for _ in range(2):
+            coef += self.basis @ self.coordinates(columns - self.X @ coef)
+        return coef
 
     def spans(self, columns: Any) -> Any:
-        rest = columns - self.X @ self.project(columns)
-        return (self.weights @ rest**2 <= _IN_SPAN**2 * (self.weights @ columns**2)).all()
+        """For each of `columns`, whether the rank decision would drop it if it came after `X`."""
+        coef, xp = self.project(columns), namespace(self.X, columns)
+        terms = self.weights @ columns**2 + xp.einsum("i,ij,ij->j", self.weights, self.X, self.X) @ coef**2
+        return negligible(xp.sqrt(self.weights @ (columns - self.X @ coef) ** 2), xp.sqrt(terms))
 
 
 @jax.jit
@@ -76,9 +79,11 @@ def with_residuals(X: Any, resid: Any, weights: Any, counts: Any = None, factor:
     return Regression(X, resid, weights, counts, basis, factor.dropped)
 
 
-def regress(X: Any, y: Any, weights: Any, counts: Any = None) -> tuple[LeastSquares, Regression]:
+def regress(
+    X: Any, y: Any, weights: Any, counts: Any = None, factor: Factor | None = None
+) -> tuple[LeastSquares, Regression]:
     """Least squares on finite arrays."""
-    factor = factorize(X, weights)
+    factor = factorize(X, weights) if factor is None else factor
     if namespace(X, y, weights) is np:
         fit = solve_least_squares(factor, X, y, weights)
     else:

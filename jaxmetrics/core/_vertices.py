@@ -13,8 +13,8 @@ from jaxmetrics.losses import checks_of_columns, sum_of_checks
 from jaxmetrics.solvers.batching import batch_map, chunk_size
 from jaxmetrics.solvers.blocks import row_blocks
 from jaxmetrics.solvers.implicit import constant, found, implicit_root
-from jaxmetrics.solvers.least_squares import Factor
 from jaxmetrics.solvers.quantile.sweep import Certificate
+from jaxmetrics.solvers.rank import Factor
 
 
 def _rounding_in_loss(coef: Any, basis_inverse: Any, factor: Factor, y: Any, weights: Any) -> Any:

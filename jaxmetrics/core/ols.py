@@ -14,7 +14,8 @@ from jaxmetrics.core._shards import condensed
 from jaxmetrics.core.solution import Solution, status_of
 from jaxmetrics.losses import sum_of_squares
 from jaxmetrics.solvers.implicit import found, implicit_root
-from jaxmetrics.solvers.least_squares import Factor, factorize, solve_least_squares
+from jaxmetrics.solvers.least_squares import factorize, solve_least_squares
+from jaxmetrics.solvers.rank import Factor
 
 
 def _prepare(X: Array, weights: Array, _: None) -> Factor:

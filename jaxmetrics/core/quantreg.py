@@ -16,9 +16,11 @@ from jaxmetrics.core._vertices import solutions
 from jaxmetrics.core.solution import Solution
 from jaxmetrics.solvers.batching import CORES, on_every_core, stacked
 from jaxmetrics.solvers.devices import current_mesh
-from jaxmetrics.solvers.least_squares import Factor, factorize
+from jaxmetrics.solvers.least_squares import factorize
 from jaxmetrics.solvers.quantile.program import Rows, orthonormal_rows
 from jaxmetrics.solvers.quantile.sweep import begin, solve_quantiles
+from jaxmetrics.solvers.quantile.ties import deciding_point, lowering
+from jaxmetrics.solvers.rank import Factor
 
 _HEAVY_WORK = 2**21
 
@@ -33,16 +35,20 @@ def _prepare(X: Any, weights: Any, _: Any) -> _Design:
     return _Design(factor, orthonormal_rows(factor, X, weights))
 
 
-def _fit(design: _Design, X: Any, y: Any, weights: Any, tau: Any) -> Solution:
-    certificates = solve_quantiles(design.rows, begin(design.rows, y, weights), tau.ravel())
+def _fit(design: _Design, X: Any, y: Any, weights: Any, tau: Any, point: Any = None) -> Solution:
+    """Rows that stand for a larger problem are given its deciding `point`."""
+    point = deciding_point(design.factor, X, y, weights) if point is None else point
+    start = begin(design.rows, y, weights, lowering(design.rows, design.factor, point))
+    certificates = solve_quantiles(design.rows, start, tau.ravel())
     return solutions(certificates, design.factor, X, y, weights, tau)
 
 
 _QUANTILES = Estimator(_prepare, _fit)
 
 
-def _on_all_rows(X: np.ndarray, y: np.ndarray, tau: Any, weights: np.ndarray) -> Solution:
-    return _fit(_prepare(X, weights, tau), X, y, weights, np.asarray(tau))
+@full_precision("X", "y")
+def on_all_rows(X: np.ndarray, y: np.ndarray, tau: Any, weights: np.ndarray, point: np.ndarray) -> Solution:
+    return _fit(_prepare(X, weights, tau), X, y, weights, np.asarray(tau), point)
 
 
 def _suits_host(data: Data, levels: int) -> bool:
@@ -60,7 +66,7 @@ def one_by_one(X: np.ndarray, y: np.ndarray, weights: np.ndarray, tau: np.ndarra
 
     def fit(k: int) -> Solution:
         own_y, own_weights = (np.asarray(v[k] if v.ndim == 2 else v, float) for v in (y, weights))
-        if solution := solve_if_tall(X, own_y, tau, own_weights, _on_all_rows):
+        if solution := solve_if_tall(X, own_y, tau, own_weights, on_all_rows):
             return solution
         design = shared_design() if weights.ndim == 1 else _prepare(X, own_weights, tau)
         return _fit(design, X, own_y, own_weights, tau)
@@ -74,7 +80,7 @@ def quantreg(X: ArrayLike, y: ArrayLike, tau: ArrayLike, *, weights: ArrayLike |
     """Minimise `sum w u (tau - 1{u < 0})`, where `u = y - X b`, exactly.
 
     The result is a vertex of the linear program: a plane through p of the rows. Where several planes are
-    optimal, it is one of them.
+    optimal, it is the lowest at a point beside the mean row, whatever the batch or the machine.
 
     Args:
         X: `(n, p)`, used as given: no constant is added. A column in the span of those before it gets

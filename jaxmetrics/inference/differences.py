@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+ACCURACY = 1e-7
+"""That callers may count on."""
 _FIRST_STEP = 2.0**-12
 _ROUNDS = 24
 _EPS = np.finfo(float).eps

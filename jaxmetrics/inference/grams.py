@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxmetrics.solvers.rank import lost_columns, negligible
+
 _BLOCK_ELEMENTS = 2**18
-_SINGULAR = 1e-10
 
 
 def weighted_grams(Q: np.ndarray, weights: Callable[[slice], np.ndarray], count: int) -> np.ndarray:
@@ -29,15 +30,15 @@ def weighted_grams(Q: np.ndarray, weights: Callable[[slice], np.ndarray], count:
 
 class Inverses(NamedTuple):
     matrices: np.ndarray
-    """Zero in each singular direction."""
+    """Zero in the columns that are lost."""
     undetermined: np.ndarray
-    """`(count, p)`: the coefficients that move along those directions."""
+    """`(count, p)`: the coefficients that take part in a combination that cancels."""
 
 
 def invert(grams: np.ndarray, basis: np.ndarray) -> Inverses:
     """For Gram matrices of `X @ basis`, whose columns are orthonormal or zero."""
-    values, vectors = np.linalg.eigh(grams)
-    null = values <= _SINGULAR * values[:, -1:]
-    inverses = vectors / np.where(null, np.inf, values)[:, None] @ vectors.swapaxes(1, 2)
-    loadings = ((basis @ (vectors * null[:, None])) ** 2).sum(2)
-    return Inverses(inverses, loadings > _SINGULAR * (basis**2).sum(1))
+    lost, combinations = lost_columns(grams)
+    gone = lost[:, :, None] | lost[:, None]
+    inverses = np.where(gone, 0, np.linalg.inv(np.where(gone, np.eye(len(basis)), grams)))
+    loadings = ((basis @ combinations[..., lost.any(0)]) ** 2).sum(2)
+    return Inverses(inverses, ~negligible(loadings, (basis**2).sum(1)))

@@ -14,7 +14,8 @@ from jaxmetrics.core.nls import Model, fit_nonlinear
 from jaxmetrics.inference.sandwich import sandwich
 from jaxmetrics.solvers.batching import batch_map, chunk_size, factorization_work
 from jaxmetrics.solvers.gauss_newton import flat_where_nan
-from jaxmetrics.solvers.least_squares import Factor, factorize, solve_least_squares
+from jaxmetrics.solvers.least_squares import factorize, solve_least_squares
+from jaxmetrics.solvers.rank import Factor
 
 
 @jax.tree_util.register_static
@@ -22,6 +23,8 @@ from jaxmetrics.solvers.least_squares import Factor, factorize, solve_least_squa
 class Plan:
     kind: str
     has_intercept: bool = False
+    has_precedence: bool = False
+    """Whether a group with collinear columns must be fitted alone, to choose among them."""
 
 
 class Rows(NamedTuple):
@@ -61,12 +64,17 @@ def _over_outcomes(function: Any, work: int, items: Any, rows: Rows, *shared: An
     return jax.tree.map(lambda leaf: leaf[None], one)
 
 
+def is_collinear(fit: Regression) -> Any:
+    """Whether it dropped a column that is not empty."""
+    return (fit.dropped & (fit.weights @ abs(fit.X) > 0)).any()
+
+
 def _linear_outcome(y: Array, rows: Rows, factor: Factor, lags: Any, plan: Plan) -> Any:
     X, weights = rows.X, rows.weights
     solution = solve_least_squares(factor, X, y, weights)
     fit = Regression(X, y - X @ solution.coef, weights, rows.counts, factor.basis, factor.dropped)
     figures = _figures(fit, rows, lags, plan)
-    centred = True if plan.has_intercept else fit.spans(jnp.ones((len(y), 1)))
+    centred = True if plan.has_intercept else fit.spans(jnp.ones((len(y), 1)))[0]
     shifted = y - y[0]
     total = weights @ jnp.where(centred, shifted - weights @ shifted / weights.sum(), y) ** 2
     r2 = jnp.where(total > 0, jnp.maximum(1 - fit.rss / total, 0), jnp.nan)
@@ -74,7 +82,9 @@ def _linear_outcome(y: Array, rows: Rows, factor: Factor, lags: Any, plan: Plan)
         "coef": jnp.where(factor.dropped, jnp.nan, solution.coef),
         "r2": r2,
         "adj_r2": 1 - (1 - r2) * (fit.nobs - centred) / fit.df_resid,
-        "settled": figures["settled"] & solution.accurate,
+        "settled": figures["settled"]
+        & solution.accurate
+        & (~is_collinear(fit) if plan.has_precedence else True),
     }
 
 

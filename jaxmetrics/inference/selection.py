@@ -7,8 +7,9 @@ from scipy import special
 
 from jaxmetrics import core
 from jaxmetrics.core._groups import Groups, group_sums
-from jaxmetrics.core._regression import regress
+from jaxmetrics.core._regression import Regression, with_residuals
 from jaxmetrics.inference.diagnostics import centered
+from jaxmetrics.solvers.rank import negligible
 
 _PLUG_IN_ROUNDS = 15
 _FIRST_CONTROLS = 5
@@ -21,15 +22,15 @@ def degrees_of_freedom(
     if not l2_weight.any():
         return supports.sum(1).astype(float)
     Z, free = np.asarray(np.linalg.qr(Z, mode="r")) if len(Z) > Z.shape[1] else Z, l2_weight == 0
-    solution, _, rank, _ = np.linalg.lstsq(Z[:, free], Z)
-    scaled = (Z - Z[:, free] @ solution) / np.sqrt(np.where(free, np.inf, l2_weight))
+    unpenalized = with_residuals(Z[:, free], None, np.ones(len(Z)))
+    scaled = (Z - unpenalized.X @ unpenalized.project(Z)) / np.sqrt(np.where(free, np.inf, l2_weight))
     spectra: dict[bytes, np.ndarray] = {}
     for support in supports:
         if support.tobytes() not in spectra:
             values = np.linalg.svd(scaled[:, support], compute_uv=False)
-            spectra[support.tobytes()] = values[values > 1e-13 * values.max(initial=0)] ** 2
+            spectra[support.tobytes()] = values[~negligible(values, values.max(initial=0))] ** 2
     squares = (spectra[support.tobytes()] for support in supports)
-    return rank + np.array(
+    return unpenalized.rank + np.array(
         [np.sum(values / (values + penalty)) for values, penalty in zip(squares, lam, strict=True)]
     )
 
@@ -49,13 +50,16 @@ def plug_in_support(
     """
     n, weights = len(y), weights / weights.mean()
 
+    def on(support: np.ndarray) -> Regression:
+        return with_residuals(np.column_stack([np.ones(n), X[:, support]]), None, weights)
+
     def residuals(support: np.ndarray, target: np.ndarray) -> np.ndarray:
-        regression = regress(np.column_stack([np.ones(n), X[:, support]]), y, weights)[1]
+        regression = on(support)
         return target - regression.X @ regression.project(target)
 
     rest = residuals(forced, centered(X, weights))
     sizes = np.sqrt(weights @ rest**2)
-    candidates = ~forced & (sizes > 1e-9 * np.sqrt(weights @ centered(X, weights) ** 2))
+    candidates = ~forced & ~on(forced).spans(X)
     if not candidates.any():
         return forced
     rest, outcome = rest * candidates, residuals(forced, y[:, None])[:, 0]

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
+from jaxmetrics.solvers.rank import negligible
 from jaxmetrics.solvers.stages import choose
 
 _INLINE_PARAMETERS = 8
@@ -236,9 +237,7 @@ def minimize(
 
     held, diagonal = _at_bound(end.point, bounds), jnp.diagonal(end.point.curvature)
     floor = 16 * jnp.finfo(start.dtype).eps * diagonal
-    inflation = diagonal * jnp.diagonal(
-        _solve_positive(_damped(end.point, held, floor), jnp.diag(jnp.ones_like(start)))
-    )
-    # Rounding can leave a singular matrix indefinite, and the inflation negative.
-    singular = ~held & ((diagonal == 0) | ~(jnp.abs(inflation) <= jnp.finfo(start.dtype).eps ** -0.8))
+    inverse = _solve_positive(_damped(end.point, held, floor), jnp.diag(jnp.ones_like(start)))
+    # What the other columns leave of each one's square. Rounding can make it negative.
+    singular = ~held & ((diagonal == 0) | negligible(jnp.nan_to_num(1 / jnp.diagonal(inverse)), diagonal))
     return Minimum(end.point.theta, end.optimality, end.iterations, held, singular, _is_finite(end.point))

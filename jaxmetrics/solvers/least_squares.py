@@ -1,46 +1,22 @@
-"""Weighted least squares from a triangular factor, and the one rank decision."""
+"""Weighted least squares from a triangular factor."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.linalg import cho_solve, solve_triangular
 
 from jaxmetrics._arguments import namespace, nonzero_or_one
 from jaxmetrics._execution import on_host
 from jaxmetrics.solvers.blocks import fold_rows, gram, host_gram, row_blocks
+from jaxmetrics.solvers.rank import Factor, absorb, cholesky, decide_rank, triangular_inverse
 from jaxmetrics.solvers.stages import while_loop
 
 _LARGE = 2**13  # below this many entries, Householder is as quick and compiles faster
 _MAX_REFINEMENTS = 8
-
-
-class Factor(NamedTuple):
-    """`R'R = X'WX` on the kept columns. A dropped column's row and column are the identity's."""
-
-    R: Any
-    basis: Any
-    """`inv(R)`, with zeros for the dropped columns. `X @ basis` is orthonormal."""
-    dropped: Any
-
-    def solve(self, rhs: Array) -> Array:
-        return cho_solve((self.R, False), rhs)
-
-
-def cholesky(matrix: Any, symmetrize: bool = False) -> Any:
-    """The lower factor, or NaN if there is none."""
-    if namespace(matrix) is jnp:
-        return lax.linalg.cholesky(matrix, symmetrize_input=symmetrize)
-    try:
-        return np.linalg.cholesky(matrix)
-    except np.linalg.LinAlgError:
-        return np.full_like(matrix, np.nan)
-
-
-def _inverse(R: Any) -> Any:
-    return np.linalg.inv(R) if namespace(R) is np else solve_triangular(R, jnp.eye(len(R), dtype=R.dtype))
+_MOST_EXCUSED = 1e-5
 
 
 def try_cholesky(product: Any) -> tuple[Any, Any, Any]:
@@ -50,13 +26,8 @@ def try_cholesky(product: Any) -> tuple[Any, Any, Any]:
     that matter. It is then several times faster.
     """
     R = cholesky(product).T
-    inverse = _inverse(R)
+    inverse = triangular_inverse(R)
     return R, inverse, product.diagonal() @ (inverse**2).sum(1) < np.finfo(R.dtype).eps ** -0.35
-
-
-def _absorb(R: Any, block: Any, _: Any = None) -> Any:
-    xp = namespace(R, block)
-    return xp.linalg.qr(xp.vstack([R, block]), mode="r")
 
 
 def _empty_columns(product: Any) -> Any:
@@ -73,30 +44,15 @@ def triangularize(X: Array, row_scale: Array) -> Array:
     empty = _empty_columns(product).astype(X.dtype)
     R, _, trusted = try_cholesky(product + jnp.diag(empty))
     trusted &= lax.cond(empty.any(), lambda: row_scale @ jnp.abs(X) @ empty == 0, lambda: True)
-    return lax.cond(
-        trusted, lambda: R - jnp.diag(empty), lambda: fold_rows(_absorb, jnp.zeros_like(R), X, row_scale)
-    )
 
+    def by_householder() -> Array:
+        return fold_rows(lambda R, block, _: absorb(R, block), jnp.zeros_like(R), X, row_scale)
 
-def _decide_rank(R: Any) -> Factor:
-    """Drop each column that, scaled to size one, lies in the span of the kept columns before it."""
-    xp, p = namespace(R), R.shape[1]
-    tolerance = np.finfo(R.dtype).eps ** 0.75 * xp.abs(R).max(0, initial=0)
-
-    def collinear(state: tuple[Any, Any]) -> Any:
-        return (xp.abs(state[0].diagonal()) <= tolerance) & ~state[1]
-
-    def drop_first(state: tuple[Any, Any]) -> tuple[Any, Any]:
-        # A collinear column spoils the diagonal after it, so only the first one can be trusted.
-        dropped = state[1] | (xp.arange(p) == collinear(state).argmax()) | (tolerance == 0)
-        return _absorb(xp.where(dropped[None], 0, R), xp.diag(dropped.astype(R.dtype))), dropped
-
-    kept, dropped = while_loop(lambda state: collinear(state).any(), drop_first, (R, xp.zeros(p, bool)))
-    return Factor(kept, xp.where(dropped[:, None] | dropped[None, :], 0, _inverse(kept)), dropped)
+    return lax.cond(trusted, lambda: R - jnp.diag(empty), by_householder)
 
 
 @np.errstate(all="ignore")
-def _factorize_on_host(X: np.ndarray, weights: np.ndarray) -> Factor:
+def _factorize_on_host(X: np.ndarray, weights: np.ndarray, decide: Callable[[np.ndarray], Factor]) -> Factor:
     """The same choice as `triangularize` makes."""
     product = host_gram([X], weights)
     empty = np.flatnonzero(dropped := _empty_columns(product))
@@ -106,26 +62,28 @@ def _factorize_on_host(X: np.ndarray, weights: np.ndarray) -> Factor:
         return Factor(R, inverse * ~dropped, dropped)
     R = np.zeros_like(product)
     for rows in row_blocks(*X.shape):
-        R = _absorb(R, X[rows] * np.sqrt(weights[rows])[:, None])
-    return _decide_rank(R)
+        R = absorb(R, X[rows] * np.sqrt(weights[rows])[:, None])
+    return decide(R)
 
 
 @jax.jit
 def _factorize(X: Array, weights: Array) -> Factor:
     X, weights = lax.stop_gradient((X, weights))
-    return _decide_rank(triangularize(X, jnp.sqrt(weights)))
+    return decide_rank(triangularize(X, jnp.sqrt(weights)))
 
 
-def factorize(X: Any, weights: Any) -> Factor:
+def factorize(X: Any, weights: Any, decide: Callable[[np.ndarray], Factor] = decide_rank) -> Factor:
+    """On the host, `decide` may take the columns in another order than their own."""
     if namespace(X, weights) is np or on_host():
-        return _factorize_on_host(np.asarray(X), np.asarray(weights))
+        return _factorize_on_host(np.asarray(X), np.asarray(weights), decide)
     return _factorize(X, weights)
 
 
 class LeastSquares(NamedTuple):
     coef: Any
     error: Any
-    """The distance from the fitted values to the best ones before the last step, over the length of `y`."""
+    """The distance from the fitted values to the best ones before the last step, over the length of `y` and
+    an allowance for rounding."""
     iterations: Any
 
     @property
@@ -152,7 +110,10 @@ def solve_least_squares(factor: Factor, X: Any, y: Any, weights: Any) -> LeastSq
         return LeastSquares(fit.coef + unit * (factor.basis @ correction), error, fit.iterations + 1), again
 
     start = LeastSquares(xp.zeros(X.shape[1], y.dtype), xp.array(np.inf, y.dtype), xp.int32(-1))
-    return while_loop(lambda state: state[1], refine, (start, xp.array(True)))[0]
+    fit = while_loop(lambda state: state[1], refine, (start, xp.array(True)))[0]
+    # Where large terms cancel, as powers of a date do, rounding keeps the correction from falling further.
+    rounding = 4 * eps * xp.linalg.norm(abs(factor.R).max(0, initial=0)[:, None] * factor.basis)
+    return fit._replace(error=fit.error / (1 + xp.minimum(rounding, _MOST_EXCUSED) / eps**0.5))
 
 
 def _gradient(X: Any, y: Any, weights: Any, coef: Any) -> Any:

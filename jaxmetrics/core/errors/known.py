@@ -9,7 +9,7 @@ import numpy as np
 from jaxmetrics._arguments import namespace, nan_if, reject, shaped
 from jaxmetrics._memory import refuse_beyond_memory
 from jaxmetrics.core.errors.structure import ErrorStructure, derived
-from jaxmetrics.solvers.least_squares import cholesky
+from jaxmetrics.solvers.rank import cholesky
 
 
 def root_of(omega: Any) -> Any:

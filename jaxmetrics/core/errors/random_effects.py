@@ -6,6 +6,7 @@ from jaxmetrics._arguments import namespace, nan_if, reject, shaped
 from jaxmetrics.core._groups import checked_groups, group_sums, group_totals
 from jaxmetrics.core._regression import regress
 from jaxmetrics.core.errors.structure import ErrorStructure
+from jaxmetrics.solvers.rank import negligible
 
 
 class RandomEffects(ErrorStructure):
@@ -56,11 +57,11 @@ class RandomEffects(ErrorStructure):
         sizes = group_totals(ones, units)
         shares = 1 / xp.maximum(sizes, 1)
         means, mean_resid = group_sums(X, ones, units) * shares[:, None], group_totals(resid, units) * shares
-        noise = xp.finfo(resid.dtype).eps ** 0.75 * xp.maximum(X.max(0), -X.min(0))
+        largest = xp.maximum(X.max(0), -X.min(0))
 
         def varying(part: Any) -> Any:
             """Where a column has no such part, subtraction leaves rounding noise that would count as rank."""
-            return part * (xp.maximum(part.max(0), -part.min(0)) > noise)[None]
+            return part * ~negligible(xp.maximum(part.max(0), -part.min(0)), largest)[None]
 
         within = regress(varying(X - means[units.codes]), resid - mean_resid[units.codes], ones)[1]
         spare = (0, max(X.shape[1] - units.limit, 0))  # the factorisation needs as many rows as columns

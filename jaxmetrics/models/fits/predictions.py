@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxmetrics.inference.differences import ACCURACY
 from jaxmetrics.inference.hypotheses import t_table
 from jaxmetrics.models.fits.estimates import Estimates
 from jaxmetrics.models.fits.slopes import Effect, effects
@@ -16,7 +17,8 @@ from jaxmetrics.models.samples.sample import Rows, gaps, inputs_on_rows, read_in
 
 
 class Predictor(Estimates):
-    def _not_estimable(self, values: np.ndarray, gradients: Any) -> np.ndarray:
+    def _not_estimable(self, values: np.ndarray, gradients: Any, accuracy: float = 0.0) -> np.ndarray:
+        """`accuracy` is that of the gradients, if they are not exact."""
         return np.zeros(len(values), bool)
 
     def slopes(
@@ -44,7 +46,7 @@ class Predictor(Estimates):
         if not found:
             raise ValueError(f"{self.formula} has no variable with an effect to report")
         values, gradients = np.array([e.value for e in found]), np.array([e.gradient for e in found])
-        unknown = self._not_estimable(values, gradients)
+        unknown = self._not_estimable(values, gradients, ACCURACY)
         unknown &= gradients[:, self._undetermined].any(1) if unknown.any() else False
         gradients[unknown], values[unknown] = np.nan, np.nan
         columns = self._inference(values, gradients, level)

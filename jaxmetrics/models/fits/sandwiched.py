@@ -10,6 +10,7 @@ from jaxmetrics.core._regression import Regression
 from jaxmetrics.models.fits.fit import Fit
 from jaxmetrics.models.samples.vcov import Described, VcovOptions
 from jaxmetrics.report.table import Cell
+from jaxmetrics.solvers.rank import negligible
 
 
 class Collinear:
@@ -25,16 +26,16 @@ class Collinear:
         if (design := self._design) is None or not design.dropped.any():
             return np.zeros((0, 0)), np.zeros(0)
         X, dropped = design.X, design.dropped
-        return np.eye(len(dropped))[:, dropped] - design.project(X[:, dropped]), np.abs(X[:, dropped]).max(0)
+        combinations = np.eye(len(dropped))[:, dropped] - design.project(X[:, dropped])
+        return combinations, np.linalg.norm(X, axis=0) @ np.abs(combinations)
 
-    def _not_estimable(self, values: np.ndarray, gradients: Any) -> np.ndarray:
+    def _not_estimable(self, values: np.ndarray, gradients: Any, accuracy: float = 0.0) -> np.ndarray:
         """Whether a quantity would change with the choice of which collinear column to drop."""
         combinations, sizes = self._collinearities
         if not sizes.size:
             return np.zeros(len(gradients), bool)
-        return (
-            np.abs(gradients @ combinations) > 1e-7 * (np.abs(gradients) @ np.abs(combinations) + sizes)
-        ).any(1)
+        terms = np.abs(gradients) @ np.abs(combinations)
+        return ~negligible(np.abs(gradients @ combinations) - accuracy * terms, terms + sizes).all(1)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

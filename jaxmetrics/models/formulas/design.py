@@ -13,6 +13,7 @@ from formulaic import Formula
 from jaxmetrics._memory import refuse_beyond_memory
 from jaxmetrics.models.formulas.factors import Categorical, Factor, learn_factor
 from jaxmetrics.models.formulas.formula import Term
+from jaxmetrics.models.formulas.precedence import TermColumns
 from jaxmetrics.models.formulas.syntax import Expression
 from jaxmetrics.models.formulas.variables import Columns, Variable
 from jaxmetrics.solvers.partition import Partition
@@ -50,6 +51,10 @@ def _products(terms: tuple[tuple[int, ...], ...], spanning: frozenset[int]) -> l
     ]
 
 
+def _term_name(term: Term) -> str:
+    return ":".join(part.name for part in term) or INTERCEPT
+
+
 class Design:
     """Terms, with all that they learnt from the training rows."""
 
@@ -69,9 +74,7 @@ class Design:
                     names = [f"{old}:{new}" for new in self.factors[k].names(reduced) for old in names]
                 if names:
                     positions = range(len(self.names), len(self.names) + len(names))
-                    self._blocks.append(
-                        _Block(":".join(part.name for part in term) or INTERCEPT, product, positions)
-                    )
+                    self._blocks.append(_Block(_term_name(term), product, positions))
                     self.names += [name[1:] or INTERCEPT for name in names]
         if repeated := [name for name, count in collections.Counter(self.names).items() if count > 1]:
             raise ValueError(f"two columns of the design would be named {repeated[0]!r}; rename one")
@@ -87,6 +90,11 @@ class Design:
         for block in self._blocks:
             positions[block.term] += block.positions
         return dict(positions)
+
+    @property
+    def term_columns(self) -> list[TermColumns]:
+        degrees = {_term_name(term): len(term) for term in self._terms}
+        return [TermColumns(degrees[term], tuple(own)) for term, own in self.terms.items() if term in degrees]
 
     def _parts(
         self, blocks: Sequence[_Block], encoded: Mapping[int, np.ndarray], n: int, rows: slice
@@ -170,7 +178,7 @@ def _refuse_too_wide(terms: Sequence[Term], factors: Mapping[Expression, Factor]
     widths = {term: math.prod(factors[expression].width for expression in term) for term in terms}
     if widths:
         widest, p = max(widths, key=widths.__getitem__), sum(widths.values())
-        cause = f"{':'.join(part.name for part in widest)} alone makes {widths[widest]:,} columns"
+        cause = f"{_term_name(widest)} alone makes {widths[widest]:,} columns"
         advice = (
             cause if widths[widest] > p / 2 else "A pyarrow Dataset or a Polars LazyFrame is read in batches"
         )

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxmetrics.models.formulas.frames import suggestion
 from jaxmetrics.models.formulas.terms import spellings, squeeze
+from jaxmetrics.solvers.least_squares import factorize
 
 _NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _WORD = re.compile(r"`[^`]*`|[\w.]+(\([^=]*?\))?(\[[^\]]*\])?|.")
@@ -90,13 +91,12 @@ def _independent(table: np.ndarray) -> np.ndarray:
     """Without the rows that follow from those before them. The last column is the right side."""
     sizes = np.abs(table).max(0)
     scaled = table / np.where(sizes > 0, sizes, 1)
-    rank = np.linalg.matrix_rank(scaled[:, :-1])
-    if np.linalg.matrix_rank(scaled) > rank:
+    implied, redundant = (
+        factorize(rows.T, np.ones(rows.shape[1])).dropped for rows in (scaled[:, :-1], scaled)
+    )
+    if (implied & ~redundant).any():
         raise ValueError("the restrictions contradict each other")
-    if rank == len(table):
-        return table
-    ranks = [0, *(np.linalg.matrix_rank(scaled[: k + 1, :-1]) for k in range(len(table)))]
-    return table[np.diff(ranks) > 0]
+    return table[~implied]
 
 
 def read_restrictions(

@@ -43,7 +43,7 @@ class DoubleSelectionFit(LinearRefitting):
     def _regressors(self) -> np.ndarray:
         return self._regression.X[:, self._included]
 
-    def _not_estimable(self, values: np.ndarray, gradients: Any) -> np.ndarray:
+    def _not_estimable(self, values: np.ndarray, gradients: Any, accuracy: float = 0.0) -> np.ndarray:
         return np.zeros(len(values), bool)
 
     def _inference(self, values: np.ndarray, gradients: Any, level: float) -> dict[str, np.ndarray]:

@@ -39,7 +39,7 @@ class LinearFit(LinearRefitting):
     def _constant(self) -> np.ndarray:
         """The whitened constant as one column if the design spans it, and otherwise no column."""
         ones = self._whiten(np.ones((len(self._X), 1)))
-        spanned = ones.any() and (INTERCEPT in self._mean.names or self._regression.spans(ones))
+        spanned = ones.any() and (INTERCEPT in self._mean.names or self._regression.spans(ones)[0])
         return ones if spanned else ones[:, :0]
 
     @functools.cached_property
@@ -111,7 +111,7 @@ class LinearFit(LinearRefitting):
         short, long = sorted([self, other], key=lambda fit: fit._regression.rank)
         short._refuse_other_data(long)
         X = long._whiten(short._X[:, ~short._regression.dropped])
-        if X.shape[1] == long._regression.rank or not long._regression.spans(X):
+        if X.shape[1] == long._regression.rank or not long._regression.spans(X).all():
             raise ValueError(
                 f"the fits are not nested: neither {short.formula} nor {long.formula} extends the other"
             )

@@ -7,10 +7,12 @@ import jax
 from jaxmetrics._arguments import checked_count
 from jaxmetrics.core import ErrorStructure
 from jaxmetrics.core._fitting import warn_of_failure
+from jaxmetrics.core._regression import regress
 from jaxmetrics.core.errors.known import prepare
-from jaxmetrics.core.gls import MAX_ITERATIONS, checked_structure, solve_feasible, solve_known
+from jaxmetrics.core.gls import MAX_ITERATIONS, checked_structure, solve_feasible, solve_known, whitened
 from jaxmetrics.models.fits.mean import LinearMean
 from jaxmetrics.models.formulas.frames import Frame
+from jaxmetrics.models.formulas.precedence import factorize_terms
 from jaxmetrics.models.linear.errors import bind
 from jaxmetrics.models.linear.gls_fit import GLSFit
 from jaxmetrics.models.samples.problem import linear_problem
@@ -42,13 +44,19 @@ def _fit(
             estimated, iterations = jax.device_get(solution.parameters), int(solution.iterations)
         errors = errors.given(estimated)
         parameters = binding.report(errors, estimated)
+        coef = solution.coef
+        if regression.dropped.any():  # the residuals, and so the parameters, are the same whichever gives way
+            factor = factorize_terms(design.term_columns, regression.X, regression.weights)
+            (coef, *_), regression = regress(
+                regression.X, whitened(errors, y), regression.weights, None, factor
+            )
     if not solution.converged:
         warn_of_failure(f"the fit did not converge in {iterations} iterations")
     return GLSFit(
         problem,
         LinearMean(design, sample.columns),
-        solution.coef,
-        X @ solution.coef,
+        coef,
+        X @ coef,
         bool(solution.converged),
         regression,
         options,

@@ -9,6 +9,7 @@ from jaxmetrics.core._regression import regress
 from jaxmetrics.inference import groupwise
 from jaxmetrics.models.fits.mean import LinearMean
 from jaxmetrics.models.formulas.design import INTERCEPT, Design
+from jaxmetrics.models.formulas.precedence import factorize_terms, has_precedence
 from jaxmetrics.models.linear.fit import LinearFit
 from jaxmetrics.models.methods.fitting import fit_formula, frame_of
 from jaxmetrics.models.methods.method import Cells, Figures, Method
@@ -27,7 +28,8 @@ class _LeastSquares(Method):
 
     def fit(self, problem: Problem, design: Design, X: np.ndarray) -> LinearFit:
         sample = problem.sample
-        solution, regression = regress(X, problem.y, sample.weights, sample.counts)
+        factor = factorize_terms(design.term_columns, X, sample.weights)
+        solution, regression = regress(X, problem.y, sample.weights, sample.counts, factor)
         return LinearFit(
             problem,
             LinearMean(design, sample.columns),
@@ -41,7 +43,11 @@ class _LeastSquares(Method):
         )
 
     def fit_cells(self, cells: Cells) -> Figures:
-        plan = groupwise.Plan(self.options.kind(cells.problem.sample), INTERCEPT in cells.design.names)
+        plan = groupwise.Plan(
+            self.options.kind(cells.problem.sample),
+            INTERCEPT in cells.design.names,
+            has_precedence(cells.design.term_columns),
+        )
         rows, lags = cells.with_dependence(self.options)
         columns = cells.X.shape[1] if cells.Y.shape[1] == 1 else None  # outcomes are a batch already
         return map_groups(

@@ -53,7 +53,7 @@ def decompose(long: Regression, coef: pd.Series, omit: np.ndarray) -> Decomposit
         raise ValueError("omit at least one estimated term, and keep at least one")
     y = long.X @ coef.fillna(0).to_numpy() + long.resid
     solution, short = regress(long.X[:, keep], y, long.weights, long.counts)
-    if not short.spans(long.X[:, lost]):
+    if not short.spans(long.X[:, lost]).all():
         raise ValueError(
             "a term that was dropped as collinear depends on the omitted ones; fit again without it"
         )

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxmetrics.core import Status
+from jaxmetrics.inference.differences import ACCURACY
 from jaxmetrics.inference.hypotheses import HypothesisTest, f_test
 from jaxmetrics.inference.threshold import Threshold, likelihood_ratios
 from jaxmetrics.models.fits.least_squares import LeastSquaresFit
@@ -77,8 +78,8 @@ class NonlinearFit(LeastSquaresFit):
     def _regressors(self) -> np.ndarray:
         return self._search.X
 
-    def _not_estimable(self, values: np.ndarray, gradients: Any) -> np.ndarray:
-        return super()._not_estimable(values, gradients * ~self._held) & self._unidentified.any()
+    def _not_estimable(self, values: np.ndarray, gradients: Any, accuracy: float = 0.0) -> np.ndarray:
+        return super()._not_estimable(values, gradients * ~self._held, ACCURACY) & self._unidentified.any()
 
     def _inference(self, values: np.ndarray, gradients: Any, level: float) -> dict[str, np.ndarray]:
         """A function of held parameters alone has no sampling distribution here."""

@@ -67,7 +67,7 @@ class Quantiles:
         centred = (
             INTERCEPT in self.mean.names
             or not model.is_linear
-            or (self.errors is not None and self.errors.designs[0].spans(np.ones((len(y), 1))))
+            or (self.errors is not None and self.errors.designs[0].spans(np.ones((len(y), 1)))[0])
         )
         totals = model.losses_of_constant(self.taus, centred)
         losses = self.solved.loss

@@ -12,18 +12,25 @@ import pandas as pd
 from jaxmetrics import core
 from jaxmetrics.core._fitting import quietly, warn_of_failure
 from jaxmetrics.core._regression import Regression
-from jaxmetrics.inference.groupwise import Rows
+from jaxmetrics.inference.groupwise import Rows, is_collinear
 from jaxmetrics.models.fits.mean import LinearMean, Mean
 from jaxmetrics.models.formulas.design import INTERCEPT, Design
 from jaxmetrics.models.formulas.formula import Parsed
 from jaxmetrics.models.formulas.frames import Frame
+from jaxmetrics.models.formulas.precedence import has_precedence
 from jaxmetrics.models.methods.method import Cells, Figures, Method
 from jaxmetrics.models.nonlinear.method import Nonlinear
 from jaxmetrics.models.penalized.method import penalty_factors
 from jaxmetrics.models.penalized.penalization import Penalization
 from jaxmetrics.models.quantile.errors import checked_method, neighbours
 from jaxmetrics.models.quantile.fit import QuantileFit, Quantiles
-from jaxmetrics.models.quantile.model import LinearQuantiles, NonlinearQuantiles, PenalizedQuantiles, Solved
+from jaxmetrics.models.quantile.model import (
+    LinearQuantiles,
+    NonlinearQuantiles,
+    PenalizedQuantiles,
+    Solved,
+    scaled_design,
+)
 from jaxmetrics.models.quantile.process import QuantileProcess
 from jaxmetrics.models.quantile.stream import solve_stream
 from jaxmetrics.models.samples.problem import Problem
@@ -80,7 +87,9 @@ class LinearQuantile(_Quantile):
     statistics = ("loss", "df_resid", "pseudo_r2")
 
     def fit(self, problem: Problem, design: Design, X: np.ndarray) -> Any:
-        model = LinearQuantiles(problem, X)
+        model = LinearQuantiles(
+            problem, X, known_design=scaled_design(problem.sample, X, design.term_columns)
+        )
         return self._with_errors(model, LinearMean(design, problem.sample.columns), self._solve(model))
 
     def fit_cells(self, cells: Cells) -> Figures | None:
@@ -91,11 +100,14 @@ class LinearQuantile(_Quantile):
         taus = np.array([np.append(self.taus, self._beside(nobs)) for nobs in sizes])[kinds]
         solved, bases, dropped = map_groups(_fit_group, partition, cells.groups, cells.rows, taus)
         mean, settled, found = LinearMean(cells.design, sample.columns), solved.converged.all(-1), {}
+        terms = cells.design.term_columns
         for k, outcome in np.argwhere(settled).tolist():
             rows = partition.rows(cells.groups[k])
             problem, X = cells.problem.on(rows, cells.Y[:, outcome]), cells.X[rows]
             own = problem.sample
             design = Regression(X, None, own.weights**2 / own.counts, own.counts, bases[k], dropped[k])
+            if has_precedence(terms) and is_collinear(design):
+                continue
             model = LinearQuantiles(problem, X, known_design=design)
             with contextlib.suppress(ValueError):
                 fit = self._with_errors(model, mean, Solved(*(part[k, outcome] for part in solved)))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +13,11 @@ from jaxmetrics.core._redraws import redraws
 from jaxmetrics.core._regression import Regression, with_residuals
 from jaxmetrics.inference.grams import invert, weighted_grams
 from jaxmetrics.losses import sum_of_checks
+from jaxmetrics.models.formulas.precedence import TermColumns, factorize_terms
 from jaxmetrics.models.nonlinear.mean import OnVector
 from jaxmetrics.models.penalized.penalization import Penalization
 from jaxmetrics.models.samples.problem import Problem
+from jaxmetrics.models.samples.sample import Sample
 
 _MOST_STEPS = 500
 
@@ -26,6 +28,12 @@ class Solved(NamedTuple):
     coef: np.ndarray
     loss: np.ndarray
     converged: np.ndarray
+
+
+def scaled_design(sample: Sample, X: np.ndarray, terms: Sequence[TermColumns] = ()) -> Regression:
+    """A weight scales its row, so that its square enters the Gram matrix."""
+    squares = sample.weights**2 / sample.counts
+    return with_residuals(X, None, squares, sample.counts, factorize_terms(terms, X, squares))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,14 +61,14 @@ class LinearQuantiles:
     def own_weights(self) -> np.ndarray:
         return self.problem.sample.weights / self.problem.sample.counts
 
-    def _design(self, X: np.ndarray) -> Regression:
-        """A weight scales its row, so that its square enters the Gram matrix."""
-        sample = self.problem.sample
-        return with_residuals(X, None, sample.weights * self.own_weights, sample.counts)
-
     @functools.cached_property
     def _shared_design(self) -> Regression:
-        return self.known_design or self._design(self.X)
+        return self.known_design or scaled_design(self.problem.sample, self.X)
+
+    def _kept_columns(self) -> np.ndarray:
+        """With zeros for the terms that gave way, so that the solver drops those."""
+        dropped = self._shared_design.dropped
+        return self.X * ~dropped if dropped.any() else self.X
 
     def design(self, coef: np.ndarray) -> Regression:
         """The derivative of the quantile function in the coefficients."""
@@ -70,12 +78,16 @@ class LinearQuantiles:
         return coefs @ self.X[rows].T
 
     def solve(self, taus: np.ndarray) -> Solved:
-        solution = core.quantreg(self.X, self.problem.y, taus, weights=self.problem.sample.weights)
+        solution = core.quantreg(
+            self._kept_columns(), self.problem.y, taus, weights=self.problem.sample.weights
+        )
         return Solved(solution.coef, solution.loss, solution.converged)
 
     def refit(self, taus: np.ndarray, coefs: np.ndarray, multipliers: np.ndarray) -> np.ndarray:
         design, middle = self.design(coefs[0]), coefs[np.argsort(taus)[len(taus) // 2]]
-        solution = redraws(self.X, self.problem.y, self.problem.sample.weights, taus, middle, multipliers)
+        solution = redraws(
+            self._kept_columns(), self.problem.y, self.problem.sample.weights, taus, middle, multipliers
+        )
         missing = np.repeat(~solution.converged[..., None], self.X.shape[1], -1)
         # Where a draw loses a category, the solver drops some column, and others change their meaning.
         if len(short := np.flatnonzero((solution.dropped[:, 0] & ~design.dropped).any(1))):
@@ -122,7 +134,8 @@ class NonlinearQuantiles(LinearQuantiles):
     is_linear = False
 
     def design(self, coef: np.ndarray) -> Regression:
-        return self._design(self.function.with_jacobian(coef, self.X)[1] * ~(coef == self.limits).any(0))
+        jacobian = self.function.with_jacobian(coef, self.X)[1]
+        return scaled_design(self.problem.sample, jacobian * ~(coef == self.limits).any(0))
 
     def fitted(self, coefs: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
         return np.array([self.function.values(coef, self.X)[rows] for coef in coefs])

@@ -1,21 +1,24 @@
 """Linear quantile functions on a stream."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
-from jaxmetrics import core
 from jaxmetrics.core._band_models import Constant, Model
 from jaxmetrics.core._bands import solve_in_passes
 from jaxmetrics.core._condensing import Condenser
 from jaxmetrics.core._regression import with_residuals
 from jaxmetrics.core._subsample import Rows, Subsample, with_noise
+from jaxmetrics.core.quantreg import on_all_rows
+from jaxmetrics.models.formulas.precedence import factorize_terms
 from jaxmetrics.models.quantile.model import LinearQuantiles, Solved
 from jaxmetrics.models.samples.problem import refuse_too_few_rows
 from jaxmetrics.models.samples.stand_ins import standing_in
 from jaxmetrics.models.samples.stream import Stream
+from jaxmetrics.solvers.least_squares import factorize
+from jaxmetrics.solvers.quantile.ties import deciding_point
 
 _SUBSAMPLE_ELEMENTS = 2**22
 
@@ -32,10 +35,6 @@ class StreamedQuantiles(LinearQuantiles):
 
     def losses_of_constant(self, taus: np.ndarray, centred: bool) -> np.ndarray:
         return np.array([self.null_losses[tau] for tau in taus])
-
-
-def _solve(X: np.ndarray, y: np.ndarray, tau: Any, weights: np.ndarray) -> core.Solution:
-    return core.quantreg(X, y, tau, weights=weights)
 
 
 def solve_stream(
@@ -63,13 +62,17 @@ def solve_stream(
     problem, X = standing_in(stream, *plain.result()[:2])
     sample = problem.sample
     refuse_too_few_rows(sample, p, stream.design.terms)
-    design = errors_design = with_residuals(X, None, sample.weights, sample.counts)
+    factor = factorize_terms(stream.design.term_columns, X, sample.weights)
+    design = errors_design = with_residuals(X, None, sample.weights, sample.counts, factor)
     if analytic:
         table, weights, _ = squared.result()
-        errors_design = with_residuals(table[:, :-1], None, weights, sample.counts)
+        errors_design = with_residuals(
+            table[:, :-1], None, weights, sample.counts, factorize(table[:, :-1] * ~factor.dropped, weights)
+        )
 
-    jobs = [(Model(design, subsample, _solve), np.append(taus, beside(sample.counts.sum())))]
-    if design.spans(np.ones((len(problem.y), 1))):
+    solver = functools.partial(on_all_rows, point=deciding_point(factor, X, problem.y, sample.weights))
+    jobs = [(Model(design, subsample, solver), np.append(taus, beside(sample.counts.sum())))]
+    if design.spans(np.ones((len(problem.y), 1)))[0]:
         jobs.append((Constant(sample.weights, subsample), taus))
     solution, *constant = solve_in_passes(read, jobs)
     nulls = constant[0].loss if constant else taus * positive + (1 - taus) * negative

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxmetrics.solvers.rank import negligible
+
 
 class _SVD(NamedTuple):
     """`A diag(scale) = U diag(s) Vt`, with values at rounding level set to zero."""
@@ -31,8 +33,8 @@ def _decompose(A: Array, scale: Array) -> _SVD:
     V, s, Ut = jnp.linalg.svd((A * scale[None])[:, order].T, full_matrices=False)
     Vt = V[jnp.argsort(order)].T * scale[None]
     least_scale = jnp.where(scale > 0, scale, jnp.inf).min()
-    noise = jnp.finfo(A.dtype).eps ** 0.8 * jnp.maximum(jnp.linalg.norm(Vt, axis=1), least_scale)
-    return _SVD(Ut.T, jnp.where(s > noise, s, 0), Vt)
+    sizes = jnp.maximum(jnp.linalg.norm(Vt, axis=1), least_scale)
+    return _SVD(Ut.T, jnp.where(negligible(s, sizes), 0, s), Vt)
 
 
 def decompose(A: Array, l2_weight: Array, used: Array, *, all_penalized: bool) -> Spectrum:

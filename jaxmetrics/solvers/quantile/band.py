@@ -84,7 +84,7 @@ def _approach(band: Array, resid: Array, outside: Array, inverse: Array, limit: 
 
 
 def _simplex_in_box(
-    rows: Rows, band: Array, resid: Array, dual: Array, pull: Array, half_width: Array
+    rows: Rows, band: Array, resid: Array, dual: Array, pull: Array, nudge: Array, half_width: Array
 ) -> Vertex:
     """The band alone may not bound the program. Two heavy rows per coordinate, its walls, do."""
     p, n = rows.Q.shape
@@ -95,6 +95,7 @@ def _simplex_in_box(
         jnp.concatenate([resid, weight * half_width * side]),
         jnp.concatenate([dual, side]),
         pull,
+        nudge,
         ~rows.dropped,
         limit=jnp.where(half_width > 0, 15 * p + 50, 0),
         far=False,
@@ -102,7 +103,7 @@ def _simplex_in_box(
 
 
 @jax.jit
-def _survey(rows: Rows, pull: Array, state: _Round) -> _Survey:
+def _survey(rows: Rows, pull: Array, nudge: Array, state: _Round) -> _Survey:
     """Take a new band. Pivot on it if the Newton step that it gives is short."""
     (p, n), plane, dtype = rows.Q.shape, state.attempt.plane, rows.Q.dtype
     size, eps = band_size(n, p), float(jnp.finfo(dtype).eps)
@@ -120,12 +121,12 @@ def _survey(rows: Rows, pull: Array, state: _Round) -> _Survey:
     near = (2.5 * reach <= radius * math.sqrt(p)) | (state.rounds >= _NEWTON_ROUNDS)
     half_width = jnp.where(state.half_width > 0, state.half_width, near * jnp.maximum(2 * radius, reach))
     move = _approach(band, resid, pull - band @ dual, inverse, half_width * (state.half_width == 0))
-    vertex = _simplex_in_box(rows, band, resid - move @ band, dual, pull, half_width)
+    vertex = _simplex_in_box(rows, band, resid - move @ band, dual, pull, nudge, half_width)
     vertex = vertex._replace(move=vertex.move + move)
     return _Survey(chosen, band_radius, inverse, half_width, vertex, band @ (vertex.dual[:size] - dual))
 
 
-def solve_on_bands(rows: Rows, plane: Plane, tau: Array) -> Attempt:
+def solve_on_bands(rows: Rows, plane: Plane, tau: Array, nudge: Array) -> Attempt:
     """Solve from `plane`, or give up after a few rounds, as when groups differ vastly in spread."""
     Q, tilt = rows.Q, rows.tilt(tau)
     p, n = Q.shape
@@ -136,13 +137,13 @@ def solve_on_bands(rows: Rows, plane: Plane, tau: Array) -> Attempt:
         pull = dual_sum + tilt
 
         def carry_over() -> _Survey:
-            like = jax.eval_shape(_survey, rows, pull, state)
+            like = jax.eval_shape(_survey, rows, pull, nudge, state)
             blank = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), like)
             return blank._replace(band_radius=band_radius, inverse_curvature=inverse)
 
         # The last quantile's curvature serves for the first step, which spares a band.
         needs_band = (state.rounds > 0) | ~(inverse[0, 0] > 0)
-        survey = lax.cond(in_any_fit(needs_band), lambda: _survey(rows, pull, state), carry_over)
+        survey = lax.cond(in_any_fit(needs_band), lambda: _survey(rows, pull, nudge, state), carry_over)
         vertex, pivoting = survey.vertex, survey.half_width > 0
 
         move = jnp.where(pivoting, vertex.move, survey.inverse_curvature @ pull)

@@ -9,7 +9,7 @@ from jax import Array, lax
 from jaxmetrics._arguments import namespace
 from jaxmetrics.solvers.blocks import row_blocks
 from jaxmetrics.solvers.implicit import constant
-from jaxmetrics.solvers.least_squares import Factor
+from jaxmetrics.solvers.rank import Factor
 from jaxmetrics.solvers.selection import WORD, typical_size
 from jaxmetrics.solvers.stages import compiled_off_host
 from jaxmetrics.solvers.staging import aligned, padded_length

@@ -62,7 +62,15 @@ def _step_length(steps: Array, sturdy: Array, approach: Array, descent: Array, f
 
 
 def simplex(
-    rows: Array, resid: Array, dual: Array, pull: Array, free: Array, limit: Array | int, *, far: bool
+    rows: Array,
+    resid: Array,
+    dual: Array,
+    pull: Array,
+    nudge: Array,
+    free: Array,
+    limit: Array | int,
+    *,
+    far: bool,
 ) -> Vertex:
     """Pivot from `move = 0` to an optimal vertex of a bounded problem.
 
@@ -71,6 +79,7 @@ def simplex(
         resid: The residuals at `move = 0`.
         dual: Any dual values. They break the tie in the sign of a zero residual.
         pull: `rows @ dual`, less the gradient of the linear term.
+        nudge: A slight addition to `pull`, which picks among tied vertices. The dual values leave it out.
         free: Which coordinates may move.
         limit: The most pivots to take.
         far: Whether one pivot may have to pass hundreds of rows.
@@ -115,11 +124,13 @@ def simplex(
     side = sign(jnp.where(resid == 0, dual, resid))
     pull += rows @ (side - dual)
     move, edges, basis = jnp.zeros(p, dtype), jnp.eye(p, dtype=dtype), jnp.full(p, -1, jnp.int32)
-    start = _State(move, resid, side, basis, edges, pull, *price(edges, pull, basis), jnp.int32(0))
+    start = _State(
+        move, resid, side, basis, edges, pull + nudge, *price(edges, pull + nudge, basis), jnp.int32(0)
+    )
     end = lax.while_loop(lambda state: (state.gain.max() > 0) & (state.pivots < limit), pivot, start)
 
     held = jnp.where(end.basis < 0, m, end.basis)
-    # One refinement removes the rounding that the updates of `edges` have gathered.
+    # One refinement removes the nudge, and the rounding that the updates of `edges` have gathered.
     leftover = pull + rows @ (end.side.at[held].set(-end.multipliers, mode="drop") - side)
     dual = end.side.at[held].set(jnp.clip(-end.multipliers - end.edges @ leftover, -1, 1), mode="drop")
     resid = jnp.where(end.side * end.resid > 0, end.resid, 0)

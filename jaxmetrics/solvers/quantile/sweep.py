@@ -20,6 +20,7 @@ from jaxmetrics.solvers.quantile.simplex import simplex
 from jaxmetrics.solvers.stages import DONE, choose, compiled_off_host, run_stages
 
 _SHORTEST_RUN, _RUN_STEP = 4, 64
+_WEAKER = 1e-3
 
 
 class Certificate(NamedTuple):
@@ -39,41 +40,45 @@ class Start(NamedTuple):
     resid: Array
     unit: Array
     plane: Plane
+    nudge: Array
+    """Toward the plane that is preferred among tied ones."""
 
 
 class _Progress(NamedTuple):
     stage: Any
     solved: Any
+    strength: Any
+    """Of the nudge."""
     plane: Plane
     certificates: Certificate
 
 
 @compiled_off_host
-def begin(rows: Rows, y: Array, weights: Array) -> Start:
+def begin(rows: Rows, y: Array, weights: Array, nudge: Array) -> Start:
     resid, unit = starting_residuals(rows, *constant((y, weights)))
-    return Start(resid, unit, starting_plane(rows, resid))
+    return Start(resid, unit, starting_plane(rows, resid), nudge)
 
 
-def _solve_on_all_rows(rows: Rows, plane: Plane, tau: Array) -> Attempt:
+def _solve_on_all_rows(rows: Rows, plane: Plane, tau: Array, nudge: Array) -> Attempt:
     """The sure way: every pivot sees every row, so no scale or pattern of ties can mislead it."""
     p, n = rows.Q.shape
     pull, limit = plane.dual_sum + rows.tilt(tau), 100 * p + 1000
-    vertex = simplex(rows.Q, plane.resid, plane.dual, pull, ~rows.dropped, limit, far=n > 256)
+    vertex = simplex(rows.Q, plane.resid, plane.dual, pull, nudge, ~rows.dropped, limit, far=n > 256)
     plane = plane._replace(resid=vertex.resid, dual=vertex.dual, dual_sum=rows.Q @ vertex.dual)
     return Attempt(plane, vertex.basis, vertex.optimal, vertex.pivots)
 
 
 def _solve_next(
-    setting: tuple[Callable[[Rows, Plane, Array], Attempt], bool],
+    setting: tuple[Callable[[Rows, Plane, Array, Array], Attempt], bool],
     rows: Rows,
     start: Start,
     taus: Array,
     progress: _Progress,
 ) -> _Progress:
     """Try the next quantile. One that the bands cannot settle goes to the next stage, from the same plane."""
-    _, solved, plane, certificates = progress
+    stage, solved, strength, plane, certificates = progress
     (method, is_last), tau = setting, taus[solved]
-    attempt = method(rows, plane, tau)
+    attempt = method(rows, plane, tau, strength * start.nudge)
     certificate = Certificate(
         attempt.basis,
         ((attempt.plane.dual + (2 * tau - 1)) * start.resid).sum() * start.unit / 2,
@@ -81,14 +86,17 @@ def _solve_next(
         attempt.optimal,
         attempt.pivots + certificates.pivots[solved],
     )
-    settled = attempt.optimal | is_last
+    # Where two planes nearly tie, the nudge may prefer the worse. Its dual values then fail to balance.
+    misled = attempt.optimal & (certificate.imbalance > jnp.finfo(tau.dtype).eps ** 0.85) & (strength > 0)
+    settled = (attempt.optimal | is_last) & ~misled
     return _Progress(
         jnp.where(
             (solved + settled == len(taus)) | jnp.isnan(taus[solved + settled]),
             DONE,
-            (~settled).astype(jnp.int32),
+            jnp.where(misled, stage, (~settled).astype(jnp.int32)),
         ),
         solved + settled,
+        jnp.where(settled, 1, jnp.where(misled, _WEAKER * (strength == 1), strength)).astype(tau.dtype),
         choose(settled, attempt.plane, plane),
         jax.tree.map(lambda run, one: run.at[solved].set(one), certificates, certificate),
     )
@@ -101,7 +109,7 @@ def _sweep(thorough: bool, taus: Array, rows: Rows, start: Start) -> Certificate
     # NumPy arrays, since making JAX's outside a compiled function would compile.
     floats, integers = np.zeros(count, rows.Q.dtype), np.zeros(count, np.int32)
     blank = Certificate._make([np.zeros((count, p), np.int32), floats, floats, integers > 0, integers])
-    progress = _Progress(np.int32(0), np.int32(0), start.plane, blank)
+    progress = _Progress(np.int32(0), np.int32(0), np.ones((), floats.dtype), start.plane, blank)
     methods = methods if thorough else methods[:1]
     stages = [(_solve_next, (method, method is methods[-1])) for method in methods]
     return run_stages(stages, (rows, start, taus), progress).certificates
