@@ -10,8 +10,11 @@ from jax.scipy.linalg import solve_triangular
 
 from jaxmetrics._arguments import namespace
 from jaxmetrics.core.ols import fit_least_squares
+from jaxmetrics.solvers.implicit import constant
 from jaxmetrics.solvers.least_squares import LeastSquares, factorize, solve_least_squares
 from jaxmetrics.solvers.rank import Factor, negligible
+
+_ULPS = 16  # also covers data that was written with 15 digits
 
 
 class Regression(NamedTuple):
@@ -28,6 +31,8 @@ class Regression(NamedTuple):
     """How many observations each row stands for. `weights` includes them."""
     basis: Any
     dropped: Any
+    noise: Any = 0.0
+    """The most that rounding can add to `rss`, for each observation."""
 
     @property
     def nobs(self) -> Any:
@@ -44,6 +49,16 @@ class Regression(NamedTuple):
     @property
     def rss(self) -> Any:
         return (self.weights * self.resid) @ self.resid
+
+    @property
+    def is_exact(self) -> Any:
+        return self.rss <= self.nobs * self.noise
+
+    def with_noise(self, lengths: Any, coef: Any, y: Any) -> "Regression":
+        """A residual's rounding grows with `y`, and with each column's length times its coefficient."""
+        ulp = _ULPS * float(np.finfo(y.dtype).eps)
+        terms, outcome = ulp * lengths * coef, ulp * y
+        return self._replace(noise=constant((terms @ terms + (self.weights * outcome) @ outcome) / self.nobs))
 
     def coordinates(self, columns: np.ndarray) -> np.ndarray:
         """The projection of `columns` on the span of `X`, in the orthonormal basis."""
@@ -89,4 +104,5 @@ def regress(
     else:
         solution = fit_least_squares(factor, X, y, weights, None)
         fit = LeastSquares(solution.coef, solution.optimality, solution.iterations)
-    return fit, with_residuals(X, y - X @ fit.coef, weights, counts, factor)
+    regression = with_residuals(X, y - X @ fit.coef, weights, counts, factor)
+    return fit, regression.with_noise(factor.lengths, fit.coef, y)

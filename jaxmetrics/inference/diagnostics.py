@@ -15,7 +15,7 @@ _ALTERNATIVES = {"greater": "positive", "less": "negative", "two-sided": "any"}
 def _whitened_resid(fit: Regression) -> np.ndarray:
     """The residual of one observation in each row, scaled to be at most one."""
     resid = fit.resid * np.sqrt(fit.weights / np.maximum(fit.counts, 1))
-    if fit.df_resid <= 0 or not resid.any():
+    if fit.df_resid <= 0 or fit.is_exact:
         raise ValueError("the fit is exact, so it has no residuals to test")
     return resid / np.abs(resid).max()
 

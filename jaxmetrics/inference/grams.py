@@ -39,6 +39,6 @@ def invert(grams: np.ndarray, basis: np.ndarray) -> Inverses:
     """For Gram matrices of `X @ basis`, whose columns are orthonormal or zero."""
     lost, combinations = lost_columns(grams)
     gone = lost[:, :, None] | lost[:, None]
-    inverses = np.where(gone, 0, np.linalg.inv(np.where(gone, np.eye(len(basis)), grams)))
+    inverses = np.where(gone, 0, np.linalg.inv(np.where(gone, np.eye(lost.shape[1]), grams)))
     loadings = ((basis @ combinations[..., lost.any(0)]) ** 2).sum(2)
     return Inverses(inverses, ~negligible(loadings, (basis**2).sum(1)))

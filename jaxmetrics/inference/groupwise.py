@@ -73,7 +73,7 @@ def _linear_outcome(y: Array, rows: Rows, factor: Factor, lags: Any, plan: Plan)
     X, weights = rows.X, rows.weights
     solution = solve_least_squares(factor, X, y, weights)
     fit = Regression(X, y - X @ solution.coef, weights, rows.counts, factor.basis, factor.dropped)
-    figures = _figures(fit, rows, lags, plan)
+    figures = _figures(fit.with_noise(factor.lengths, solution.coef, y), rows, lags, plan)
     centred = True if plan.has_intercept else fit.spans(jnp.ones((len(y), 1)))[0]
     shifted = y - y[0]
     total = weights @ jnp.where(centred, shifted - weights @ shifted / weights.sum(), y) ** 2
@@ -111,7 +111,7 @@ def _nonlinear_outcome(item: tuple[Array, Array], rows: Rows, model: Model, lags
     jacobian = jnp.where(held[None], 0, flat_where_nan(jacobian))
     factor, resid = factorize(jacobian, weights), y - model.program(model.constants, coef, X)
     fit = Regression(jacobian, resid, weights, rows.counts, factor.basis, factor.dropped)
-    figures = _figures(fit, rows, lags, plan)
+    figures = _figures(fit.with_noise(factor.lengths, coef * ~held, y), rows, lags, plan)
     identified = solution.converged & (factor.dropped == held).all()
     return figures | {"coef": coef, "settled": figures["settled"] & identified}
 

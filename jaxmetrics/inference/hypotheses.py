@@ -9,8 +9,6 @@ from scipy import special
 
 from jaxmetrics.inference.sandwich import Covariance
 
-_SINGULAR = 1e-11
-
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class HypothesisTest:
@@ -90,10 +88,11 @@ def wald(name: str, covariance: Covariance, directions: np.ndarray, gaps: np.nda
     meat = orthonormal.T @ covariance.meat @ orthonormal
     if not np.isfinite(meat).all():
         return f_test(name, np.nan, q, covariance.df)
-    if not covariance.meat.any():
-        return f_test(name, np.inf if gaps.any() else np.nan, q, covariance.df)
-    variances, axes = np.linalg.eigh(meat)
-    if (rank := np.sum(variances > _SINGULAR * np.abs(covariance.meat).max())) < q:
+    axes = np.linalg.eigh(meat)[1]
+    variances = covariance.variances((orthonormal @ axes).T)
+    if not (rank := np.sum(variances > 0)):
+        return f_test(f"{name}: there is no variance to judge by", np.nan, q, covariance.df)
+    if rank < q:
         cause = "there are too few clusters" if covariance.clusters else "some rows are fitted exactly"
         raise UntestableError(f"the covariance of the {q} restriction(s) has rank {rank}, as when {cause}")
     misses = np.linalg.solve(triangle.T, gaps) @ axes

@@ -11,6 +11,8 @@ import numpy as np
 from jaxmetrics._arguments import namespace, nan_if, reject
 from jaxmetrics.core._groups import Groups, group_sums, group_totals, intersect
 from jaxmetrics.core._regression import Regression
+from jaxmetrics.solvers.implicit import constant
+from jaxmetrics.solvers.rank import negligible, resolution
 
 KINDS = ("iid", "HC0", "HC1", "HC2", "HC3", "HAC")
 _BLOCK_ELEMENTS = 2**16
@@ -26,17 +28,33 @@ class Covariance(NamedTuple):
     clusters: tuple[Any, ...] = ()
     repaired: Any = False
     """Whether negative eigenvalues were set to zero."""
+    floor: Any = 0.0
+    """A variance up to this, along a direction of length one in the basis, is rounding and means nothing."""
+
+    def voided(self, condition: Any = True) -> "Covariance":
+        """With no standard error at all, if `condition` holds."""
+        return self._replace(floor=namespace(self.meat).where(condition, np.inf, self.floor))
+
+    def variances(self, directions: Any) -> Any:
+        """Along each row of `directions`, which are in the basis. NaN for those that are rounding."""
+        xp, squares = namespace(directions, self.meat), (directions**2).sum(1)
+        variances = ((directions @ self.meat) * directions).sum(1)
+        excess = variances - xp.where(squares > 0, self.floor, 0) * squares
+        terms = (abs(directions) @ xp.sqrt(abs(constant(self.meat).diagonal()))) ** 2
+        return nan_if(negligible(excess, terms) & (squares > 0), variances)
 
     @property
     def matrix(self) -> Any:
-        product = self.basis @ self.meat @ self.basis.T
-        return (product + product.T) / 2
+        product, void = self.basis @ self.meat @ self.basis.T, ~(self.variances(self.basis) >= 0)
+        return nan_if(void[:, None] | void[None], (product + product.T) / 2)
 
     def standard_errors(self, gradients: np.ndarray | None = None) -> np.ndarray:
         """Of the coefficients, or of the functions of them whose gradients are the rows of `gradients`."""
-        whitened = self.basis if gradients is None else gradients @ self.basis
-        xp = namespace(whitened)
-        return xp.sqrt(xp.maximum(((whitened @ self.meat) * whitened).sum(1), 0))
+        return self.variances(self.basis if gradients is None else gradients @ self.basis) ** 0.5
+
+
+def _covariance(fit: Regression, meat: Any) -> Covariance:
+    return Covariance(fit.basis, meat, fit.df_resid, floor=fit.noise).voided(fit.is_exact)
 
 
 def _sum_of_outer_products(rows: Callable[[slice], Any], count: int, basis: Any) -> Any:
@@ -80,10 +98,11 @@ def robust_sum(fit: Regression, kind: str) -> Any:
 
 def robust_covariance(fit: Regression, kind: str, total: Any) -> Covariance:
     scale = _per_degree_of_freedom(fit.nobs if kind == "HC1" else fit.df_resid, fit)
-    return Covariance(fit.basis, scale * total, fit.df_resid)
+    return _covariance(fit, scale * total)
 
 
-def _clustered(fit: Regression, kind: str, clusters: Sequence[Groups]) -> Covariance:
+def clustered(fit: Regression, kind: str, clusters: Sequence[Groups], variance: Any) -> Covariance:
+    """`variance` is that of the rows' own residuals, since `fit` may hold their sums."""
     xp = namespace(fit.basis)
 
     def one_way(groups: Groups) -> tuple[Any, Any]:
@@ -101,7 +120,10 @@ def _clustered(fit: Regression, kind: str, clusters: Sequence[Groups]) -> Covari
         meat = (vectors * xp.maximum(values, 0)[None]) @ vectors.T
         repaired = values.min() < -(xp.finfo(values.dtype).eps ** 0.5) * abs(values).max()
     scale = _per_degree_of_freedom(fit.nobs - 1 if kind == "HC1" else fit.df_resid, fit)
-    return Covariance(fit.basis, scale * meat, xp.minimum(counts[0], counts[-1]) - 1, counts, repaired)
+    fewest = xp.minimum(counts[0], counts[-1])
+    # Rounding adds up within a cluster, whose sum may also cancel, as for a term with a value per cluster.
+    floor = fit.noise * fit.nobs / fewest + resolution(meat) * variance
+    return Covariance(fit.basis, scale * meat, fewest - 1, counts, repaired, constant(floor))
 
 
 def default_lags(nobs: Any) -> Any:
@@ -154,9 +176,9 @@ def sandwich(
 ) -> Covariance:
     """The covariance of a checked `kind`. HAC needs `lags` and whole-number `periods`."""
     if clusters:
-        return _clustered(fit, kind, clusters)
+        return clustered(fit, kind, clusters, fit.rss / fit.nobs).voided(fit.is_exact)
     if kind == "HAC":
-        return Covariance(fit.basis, _newey_west(fit, periods, lags), fit.df_resid)
+        return _covariance(fit, _newey_west(fit, periods, lags))
     if kind == "iid":
-        return Covariance(fit.basis, _classical(fit), fit.df_resid)
+        return _covariance(fit, _classical(fit))
     return robust_covariance(fit, kind, robust_sum(fit, kind))

@@ -1,5 +1,6 @@
 """Several fits side by side."""
 
+import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -40,6 +41,7 @@ def table(
         stars: Whether to mark p-values below 0.1, 0.05 and 0.01.
         title: A line above the table.
     """
+    failures = [note for fit in fits if isinstance(fit, Grouped) for note in fit._failure_notes()]
     headings = [heading for fit in fits for heading in _headings(fit)]
     fits = tuple(one for fit in fits for one in (fit if isinstance(fit, Batch) else [fit]))
     if not fits or not all(isinstance(fit, Fit) for fit in fits):
@@ -57,7 +59,11 @@ def table(
             for term in estimates.index
         ]
         known |= dict.fromkeys(own)
-        columns.append(Column(str(name), fit._problem.outcome, estimates.set_axis(own), fit._statistics()))
+        columns.append(
+            Column(
+                str(name), fit._problem.outcome, estimates.set_axis(own), fit._statistics(), fit._cautions()
+            )
+        )
     every = sorted(known, key=lambda term: term == INTERCEPT)
     shown = (
         every
@@ -66,6 +72,7 @@ def table(
     )
     nameable = every + [column.outcome for column in columns]
     texts = {canonical(name, nameable): str(text) for name, text in (labels or {}).items()}
-    return side_by_side(
+    result = side_by_side(
         columns, shown, texts, None if digits is None else checked_count("digits", digits, 0), stars, title
     )
+    return dataclasses.replace(result, notes=[*result.notes, *failures])

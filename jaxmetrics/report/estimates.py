@@ -35,6 +35,7 @@ class Column(NamedTuple):
     outcome: str
     estimates: pd.DataFrame
     statistics: Mapping[str, Cell]
+    cautions: Sequence[str] = ()
 
 
 def _estimate_over_error(estimates: pd.DataFrame, term: str, digits: int | None, starred: bool) -> list[Cell]:
@@ -64,4 +65,5 @@ def side_by_side(
     foot = [[name, *(column.statistics.get(name, "") for column in columns)] for name in statistics]
     header = [["", *(c.name for c in columns)], ["", *(labels.get(c.outcome, c.outcome) for c in columns)]]
     note = "Standard errors in parentheses." + f" {STAR_NOTE}." * starred
-    return Table(header, [body, foot], title, notes=[note], centered=True)
+    cautions = [f"{column.name}: {caution}" for column in columns for caution in column.cautions]
+    return Table(header, [body, foot], title, notes=[note, *cautions], centered=True)

@@ -1,12 +1,13 @@
 """Numbers as they are printed."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 STAR_LEVELS = (0.1, 0.05, 0.01)
 STAR_NOTE = ", ".join(f"{'*' * (k + 1)} p < {level}" for k, level in enumerate(STAR_LEVELS))
 _MOST_DECIMALS = 8
+_MOST_LISTED = 8
 
 
 class Figure(NamedTuple):
@@ -42,6 +43,11 @@ def readable(value: float) -> str:
 def share(value: float) -> str:
     """Such as an R-squared."""
     return fixed(round(value, 3), 3)
+
+
+def listed(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_LISTED
+    return ", ".join(names[:_MOST_LISTED]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def probability(value: float) -> str:

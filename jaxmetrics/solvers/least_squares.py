@@ -112,7 +112,7 @@ def solve_least_squares(factor: Factor, X: Any, y: Any, weights: Any) -> LeastSq
     start = LeastSquares(xp.zeros(X.shape[1], y.dtype), xp.array(np.inf, y.dtype), xp.int32(-1))
     fit = while_loop(lambda state: state[1], refine, (start, xp.array(True)))[0]
     # Where large terms cancel, as powers of a date do, rounding keeps the correction from falling further.
-    rounding = 4 * eps * xp.linalg.norm(abs(factor.R).max(0, initial=0)[:, None] * factor.basis)
+    rounding = 4 * eps * xp.linalg.norm(factor.lengths[:, None] * factor.basis)
     return fit._replace(error=fit.error / (1 + xp.minimum(rounding, _MOST_EXCUSED) / eps**0.5))
 
 

@@ -24,6 +24,12 @@ def negligible(amount: Any, size: Any) -> Any:
     return amount <= resolution(amount) * size
 
 
+def _lengths(R: Any) -> Any:
+    """Without overflow, and one for an empty column."""
+    largest = nonzero_or_one(abs(R).max(0, initial=0))
+    return largest * nonzero_or_one(namespace(R).linalg.norm(R / largest[None], axis=0))
+
+
 class Factor(NamedTuple):
     """`R'R = X'WX` on the kept columns. A dropped column's row and column are the identity's."""
 
@@ -31,6 +37,11 @@ class Factor(NamedTuple):
     basis: Any
     """`inv(R)`, with zeros for the dropped columns. `X @ basis` is orthonormal."""
     dropped: Any
+
+    @property
+    def lengths(self) -> Any:
+        """Of the weighted columns."""
+        return _lengths(self.R)
 
     def solve(self, rhs: Array) -> Array:
         return cho_solve((self.R, False), rhs)
@@ -75,9 +86,7 @@ def _cancellations(floored: Any, floor: Any) -> tuple[Any, Any]:
 
 def decide_rank(R: Any) -> Factor:
     """From a triangular factor, drop each column that lies in the span of the kept ones before it."""
-    xp, p, floor = namespace(R), R.shape[1], resolution(R)
-    largest = nonzero_or_one(abs(R).max(0, initial=0))
-    sizes = largest * nonzero_or_one(xp.linalg.norm(R / largest[None], axis=0))
+    xp, p, floor, sizes = namespace(R), R.shape[1], resolution(R), _lengths(R)
     unit, identity = R / sizes[None], xp.eye(p, dtype=R.dtype)
 
     def is_deficient(state: tuple[Any, Any, Any]) -> Any:

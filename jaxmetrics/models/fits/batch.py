@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxmetrics.models.fits.estimates import with_reasons
 from jaxmetrics.models.formulas.terms import term_index
 from jaxmetrics.report.table import Table
 
@@ -68,6 +69,9 @@ class Batch:
         each = [fit._columns(level) for fit in self]
         return {name: np.array([own[name] for own in each]) for name in each[0]}
 
+    def _reasons(self) -> np.ndarray:
+        return np.array([fit._reasons() for fit in self])
+
     def _by_fit(self, rows: Any) -> pd.DataFrame:
         return pd.DataFrame(rows, self._index, term_index(self._names), copy=True)
 
@@ -102,8 +106,15 @@ class Batch:
         return self._table(level)[["conf_low", "conf_high"]]
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
-        """One long frame."""
-        return self._table(level).reset_index(allow_duplicates=True)
+        """One long frame. If there are any `reasons`, they are a last column."""
+        return with_reasons(self._table(level).reset_index(allow_duplicates=True), self._reasons())
+
+    @property
+    def reasons(self) -> pd.Series:
+        """For each fit and term whose standard error would mean nothing and is NaN, why."""
+        index = crossed(self._index, pd.Index(self._names, name="term"))
+        reasons = pd.Series(self._reasons().ravel(), index, str, "reason")
+        return reasons[reasons != ""]
 
     def _each(self, compute: Callable[[Any], Any]) -> list[Any]:
         """`None` for a fit that lacks a term that `compute` needs. If all do, that raises."""

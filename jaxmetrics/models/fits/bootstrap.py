@@ -11,6 +11,7 @@ from jaxmetrics._arguments import checked_count
 from jaxmetrics.inference.resampling import Scheme
 from jaxmetrics.models.samples.sample import Sample
 from jaxmetrics.models.samples.vcov import VcovOptions
+from jaxmetrics.solvers.rank import negligible
 
 _METHODS = ("pairs", "cluster", "exponential", "block", "wild", "wild-cluster")
 
@@ -64,6 +65,13 @@ class Bootstrap:
     _estimates: pd.Series
     _without_errors: str
     _clusters: int
+    _without_variation: str = ""
+
+    @property
+    def _meaningful(self) -> pd.DataFrame:
+        """The draws, but for the terms in which they differ only by rounding."""
+        still = negligible(self.draws.std().to_numpy(), self.draws.mean().abs().to_numpy())
+        return self.draws * np.where(still | bool(self._without_errors or self._without_variation), np.nan, 1)
 
     def _shaped(self, values: pd.Series) -> Any:
         return values.unstack(sort=False) if isinstance(values.index, pd.MultiIndex) else values
@@ -84,7 +92,7 @@ class Bootstrap:
 
     @property
     def se(self) -> Any:
-        return self._shaped(self.draws.std() * (np.nan if self._without_errors else 1))
+        return self._shaped(self._meaningful.std())
 
     @property
     def selection(self) -> Any:
@@ -100,13 +108,16 @@ class Bootstrap:
         tail, count = (1 - level) / 2, self._clusters
         if count:
             tail = special.ndtr(np.sqrt(count / (count - 1)) * special.stdtrit(count - 1, tail))
-        return self.draws.quantile([tail, 1 - tail]).T.set_axis(["conf_low", "conf_high"], axis=1)
+        return self._meaningful.quantile([tail, 1 - tail]).T.set_axis(["conf_low", "conf_high"], axis=1)
 
     def __repr__(self) -> str:
         table = self._estimates.to_frame("estimate")
         if self._without_errors:
             table["selected"] = np.ravel(self.selection)
         else:
-            table = pd.concat([table.assign(se=self.draws.std()), self.conf_int()], axis=1)
+            table = pd.concat([table.assign(se=self._meaningful.std()), self.conf_int()], axis=1)
         table["missing"] = self.draws.isna().sum()
-        return f"Bootstrap ({self.method}): {self.reps:,} draws, {self.failed:,} failed\n{table}"
+        text = f"Bootstrap ({self.method}): {self.reps:,} draws, {self.failed:,} failed\n{table}"
+        if "se" in table and (table.se.isna() & self.draws.count().gt(1)).any():
+            text += f"\nNo standard error: {self._without_variation or 'the draws differ only by rounding'}"
+        return text

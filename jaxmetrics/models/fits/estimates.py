@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from jaxmetrics.core import Status
+from jaxmetrics.core._fitting import warn_of_failure
 from jaxmetrics.inference.delta import Estimate, linearize
 from jaxmetrics.inference.hypotheses import HypothesisTest, t_table, wald
 from jaxmetrics.models.fits.mean import Mean
@@ -15,6 +16,28 @@ from jaxmetrics.models.formulas.restrictions import read_restrictions
 from jaxmetrics.models.formulas.terms import Coefficients, term_index
 from jaxmetrics.models.samples.problem import Problem
 from jaxmetrics.models.samples.vcov import Described
+
+
+class _Outcome(Protocol):
+    @property
+    def converged(self) -> bool: ...
+
+    @property
+    def _failure(self) -> tuple[Status, str]: ...
+
+
+Result = TypeVar("Result", bound=_Outcome)
+
+
+def warned(result: Result) -> Result:
+    """A fit, or several quantiles, with the one warning if it did not converge."""
+    if not result.converged:
+        warn_of_failure(result._failure[1])
+    return result
+
+
+def with_reasons(table: pd.DataFrame, reasons: np.ndarray) -> pd.DataFrame:
+    return table.assign(reason=reasons.ravel()) if (reasons != "").any() else table
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -31,8 +54,18 @@ class Estimates:
     """Why a model has no standard errors, if it has none."""
 
     @property
-    def _vcov(self) -> Described:
+    def _computed_vcov(self) -> Described:
         raise ValueError(self._without_errors)
+
+    @property
+    def _is_minimum(self) -> bool:
+        return self.converged
+
+    @property
+    def _vcov(self) -> Described:
+        """Away from the minimum, a covariance means nothing."""
+        vcov = self._computed_vcov
+        return vcov if self._is_minimum else vcov._replace(covariance=vcov.covariance.voided())
 
     @property
     def _dropped(self) -> np.ndarray:
@@ -77,6 +110,31 @@ class Estimates:
     def _failure(self) -> tuple[Status, str]:
         """Of a fit that did not converge."""
         return Status.INACCURATE, "The solver did not converge."
+
+    @property
+    def _without_variation(self) -> str:
+        """Why no error of any kind can be estimated, if none can."""
+        return "" if self._is_minimum else self._failure[1]
+
+    @property
+    def _without_variance(self) -> tuple[np.ndarray, str]:
+        """The terms that are meant to have a standard error, and why some of them may not."""
+        return ~self._undetermined, self._without_variation or (
+            "the variance is only rounding, as when its rows are fitted exactly or lie in too few clusters"
+        )
+
+    def _reasons(self) -> np.ndarray:
+        """For each term, why its standard error is NaN; or no text."""
+        if self.converged and self._without_errors:
+            return np.full(len(self._coef), "", object)
+        expected, reason = self._without_variance if self.converged else (~self._dropped, self._failure[1])
+        return np.where(expected & np.isnan(self._columns()["se"]), np.array(reason, object), "")
+
+    @property
+    def reasons(self) -> pd.Series:
+        """For each term whose standard error would mean nothing and is NaN, why."""
+        reasons = pd.Series(self._reasons(), term_index(self._mean.names), str, "reason")
+        return reasons[reasons != ""]
 
     def _inference(self, values: np.ndarray, gradients: Any, level: float) -> dict[str, np.ndarray]:
         if self._without_errors:
@@ -130,8 +188,11 @@ class Estimates:
         return self._table(level)[["conf_low", "conf_high"]]
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
-        """A row per term: `term`, `estimate`, `se`, `statistic`, `pvalue`, `conf_low` and `conf_high`."""
-        return pd.DataFrame({"term": self._mean.names, **self._columns(level)})
+        """A row per term: `term`, `estimate`, `se`, `statistic`, `pvalue`, `conf_low` and `conf_high`.
+
+        If there are any `reasons`, they are a last column.
+        """
+        return with_reasons(pd.DataFrame({"term": self._mean.names, **self._columns(level)}), self._reasons())
 
     def test(self, hypothesis: str | Sequence[str]) -> HypothesisTest:
         """Wald's F test of linear restrictions, such as `"exper = 0, 2 * educ = tenure"`.

@@ -12,7 +12,7 @@ from jaxmetrics.models.formulas.design import INTERCEPT
 from jaxmetrics.models.formulas.terms import canonical
 from jaxmetrics.models.samples.sample import on_rows
 from jaxmetrics.report import estimates, plots
-from jaxmetrics.report.figures import Figure
+from jaxmetrics.report.figures import Figure, listed
 from jaxmetrics.report.table import Cell, Table
 
 _CURVE_POINTS = 200
@@ -23,6 +23,7 @@ class Fit(Predictor, Resampled):
 
     Attributes:
         coef, se, tvalue, pvalue: Series by term. A dropped term is NaN.
+        reasons: Why a term has no standard error, where one would mean nothing.
         vcov: The covariance of `coef`.
         fitted, resid: Series over the rows used, with the data's row labels.
         nobs, df_resid, loss, sigma, converged, dropped, formula: Facts about the fit.
@@ -44,15 +45,25 @@ class Fit(Predictor, Resampled):
             )
         return facts
 
+    def _cautions(self) -> list[str]:
+        """The notes that go wherever the estimates are shown."""
+        if not self.converged:
+            voided = not self._is_minimum and not self._without_errors
+            return [self._failure[1] + (" There are no standard errors." if voided else "")]
+        if (reasons := self.reasons).empty:
+            return []
+        names = "any term" if self.se.isna().all() else listed(list(reasons.index))
+        return [f"No standard error for {names}: {reasons.iloc[0]}."]
+
     def _notes(self) -> list[str]:
-        failure = [] if self.converged else [self._failure[1]]
-        return failure + [f"Dropped as collinear with earlier terms: {', '.join(self.dropped)}."] * bool(
-            self.dropped
-        )
+        others = "earlier" if len(self._mean.terms) == len(self._coef) else "earlier or wider"
+        dropped = f"Dropped as collinear with {others} terms: {', '.join(self.dropped)}."
+        return self._cautions() + ([dropped] if self.dropped else [])
 
     def _statistics(self) -> dict[str, Cell]:
         """For the foot of a table."""
-        return {"Estimator": self._method(), "Observations": Figure(f"{self.nobs:,}")}
+        cells: dict[str, Cell] = {"Estimator": self._method(), "Observations": Figure(f"{self.nobs:,}")}
+        return cells if self.converged else cells | {"Converged": "no"}
 
     def _shown(self, level: float = 0.95) -> pd.DataFrame:
         """The estimates that summaries, tables and plots show."""

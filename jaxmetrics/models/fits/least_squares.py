@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 
 from jaxmetrics._arguments import checked_count
+from jaxmetrics.core import Status
+from jaxmetrics.core._regression import Regression
 from jaxmetrics.inference import diagnostics
 from jaxmetrics.inference.hypotheses import HypothesisTest
 from jaxmetrics.inference.resampling import LinearRefits
@@ -66,17 +68,24 @@ class LeastSquaresFit(SandwichFit):
     def _regressors(self) -> np.ndarray:
         raise NotImplementedError
 
+    @property
+    def _tested(self) -> Regression:
+        """For a test on the residuals."""
+        if not self._is_minimum:
+            raise ValueError(f"the residuals cannot be tested. {self._failure[1]}")
+        return self._regression
+
     def _variance_terms(self, formula: str | None) -> np.ndarray:
         self._problem.sample.require_rows("a test of the variance")
         return self._regressors if formula is None else side_design(formula, self._problem.sample)[1]
 
     def breusch_pagan(self, formula: str | None = None) -> HypothesisTest:
         """Koenker's test that the variance does not depend on the regressors, or on a formula `"~ z"`."""
-        return diagnostics.breusch_pagan(self._regression, self._variance_terms(formula))
+        return diagnostics.breusch_pagan(self._tested, self._variance_terms(formula))
 
     def white(self, formula: str | None = None) -> HypothesisTest:
         """`breusch_pagan` with the squares and products of the columns too."""
-        return diagnostics.white(self._regression, self._variance_terms(formula))
+        return diagnostics.white(self._tested, self._variance_terms(formula))
 
     def _periods(self, reach: int, time: Any, unit: Any) -> np.ndarray:
         self._problem.sample.require_rows("a test of serial correlation")
@@ -87,17 +96,24 @@ class LeastSquaresFit(SandwichFit):
     def breusch_godfrey(self, order: int = 1, *, time: Any = None, unit: Any = None) -> HypothesisTest:
         """The LM test of no serial correlation up to `order`. `time` and `unit` default to the fit's."""
         order = checked_count("order", order, 1)
-        return diagnostics.breusch_godfrey(self._regression, self._periods(order, time, unit), order)
+        return diagnostics.breusch_godfrey(self._tested, self._periods(order, time, unit), order)
 
     def durbin_watson(
         self, alternative: str = "greater", *, time: Any = None, unit: Any = None
     ) -> HypothesisTest:
         """Against first-order correlation that is `"greater"` than zero, `"less"` or `"two-sided"`."""
-        return diagnostics.durbin_watson(self._regression, self._periods(1, time, unit), alternative)
+        return diagnostics.durbin_watson(self._tested, self._periods(1, time, unit), alternative)
 
 
 class LinearRefitting(LeastSquaresFit):
     """For a mean that is linear, where a refit is one Newton step."""
+
+    @property
+    def _failure(self) -> tuple[Status, str]:
+        return (
+            Status.INACCURATE,
+            "The solver did not converge. The columns may be nearly collinear: centre them.",
+        )
 
     @property
     def _stepper(self) -> LinearRefits:

@@ -48,6 +48,10 @@ class Resampled:
         raise NotImplementedError
 
     @property
+    def _without_variation(self) -> str:
+        raise NotImplementedError
+
+    @property
     def _dependence(self) -> VcovOptions:
         return VcovOptions()
 
@@ -99,7 +103,7 @@ class Resampled:
             np.where(np.isnan(point.to_numpy()), np.nan, draws), columns=point.index, copy=False
         )
         clusters = min((groups.limit for groups in scheme.clusters), default=0)
-        return Bootstrap(label, frame, point, self._without_errors, clusters)
+        return Bootstrap(label, frame, point, self._without_errors, clusters, self._without_variation)
 
     def influence(self) -> pd.DataFrame:
         """The coefficients' derivatives in a multiplier of each row's weight: about what the row adds."""

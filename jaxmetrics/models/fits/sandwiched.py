@@ -45,8 +45,16 @@ class SandwichFit(Collinear, Fit):
     _described: Described
 
     @property
-    def _vcov(self) -> Described:
+    def _computed_vcov(self) -> Described:
         return self._described
+
+    @property
+    def _without_variation(self) -> str:
+        if self._is_minimum and self.df_resid <= 0:
+            return "with as many coefficients as rows, there are no standard errors"
+        if self._is_minimum and self._regression.is_exact:
+            return "the fit is exact, so its residuals are only rounding"
+        return super()._without_variation
 
     @property
     def _dropped(self) -> np.ndarray:
@@ -88,11 +96,8 @@ class SandwichFit(Collinear, Fit):
         return [*super()._facts(), ("Covariance", self._vcov.description + df)]
 
     def _notes(self) -> list[str]:
-        notes = {
-            "With as many coefficients as rows, there are no standard errors.": self.df_resid <= 0,
-            "The covariance had negative eigenvalues, now set to zero.": self._vcov.covariance.repaired,
-        }
-        return super()._notes() + [note for note, applies in notes.items() if applies]
+        repair = "The covariance had negative eigenvalues, now set to zero."
+        return super()._notes() + ([repair] if self._vcov.covariance.repaired else [])
 
     def _statistics(self) -> dict[str, Cell]:
         return {"Estimator": self._method(), "Covariance": self._vcov.label} | super()._statistics()

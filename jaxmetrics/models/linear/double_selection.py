@@ -9,6 +9,7 @@ import pandas as pd
 
 from jaxmetrics.core._regression import regress
 from jaxmetrics.inference.selection import plug_in_support
+from jaxmetrics.models.fits.estimates import warned
 from jaxmetrics.models.fits.least_squares import LinearRefitting
 from jaxmetrics.models.fits.mean import LinearMean
 from jaxmetrics.models.formulas.design import INTERCEPT
@@ -116,7 +117,7 @@ def double_selection(
     coef, basis, dropped = np.zeros(len(included)), np.zeros((len(included), len(order))), ~included
     coef[order], basis[order], dropped[order] = solution.coef, small.basis, small.dropped
     regression = small._replace(X=X, basis=basis, dropped=dropped)
-    return DoubleSelectionFit(
+    fit = DoubleSelectionFit(
         problem,
         LinearMean(design, sample.columns),
         coef,
@@ -128,3 +129,4 @@ def double_selection(
         treated,
         included,
     )
+    return warned(fit)

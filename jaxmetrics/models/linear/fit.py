@@ -124,7 +124,7 @@ class LinearFit(LinearRefitting):
     def reset(self, degree: int = 3) -> HypothesisTest:
         """Ramsey's RESET: add powers of the fitted values, from 2 to `degree`, under the fit's covariance."""
         self._problem.sample.require_rows("the RESET test")
-        degree, base = checked_count("degree", degree, 2), self._regression
+        degree, base = checked_count("degree", degree, 2), self._tested
         # Neither a shift nor a scale changes the span, and raw powers of large values would be collinear.
         index = diagnostics.centered(self._fitted, base.counts) if self._constant.size else self._fitted
         index = index / (np.abs(index).max() or 1)
@@ -135,7 +135,7 @@ class LinearFit(LinearRefitting):
             raise ValueError(
                 "the model already spans the powers of its fitted values, as a saturated one does"
             )
-        covariance, label, _ = self._options.apply(wider, self._problem.sample)
+        covariance, label, _ = self._options.apply(wider._replace(noise=base.noise), self._problem.sample)
         name = f"RESET test that powers of the fitted values up to {degree} add nothing ({label})"
         return wald(name, covariance, covariance.basis[added], solution.coef[added])
 

@@ -3,13 +3,14 @@
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxmetrics._arguments import checked_count
 from jaxmetrics.core import ErrorStructure
-from jaxmetrics.core._fitting import warn_of_failure
-from jaxmetrics.core._regression import regress
+from jaxmetrics.core._regression import Regression, regress
 from jaxmetrics.core.errors.known import prepare
 from jaxmetrics.core.gls import MAX_ITERATIONS, checked_structure, solve_feasible, solve_known, whitened
+from jaxmetrics.models.fits.estimates import warned
 from jaxmetrics.models.fits.mean import LinearMean
 from jaxmetrics.models.formulas.frames import Frame
 from jaxmetrics.models.formulas.precedence import factorize_terms
@@ -17,6 +18,13 @@ from jaxmetrics.models.linear.errors import bind
 from jaxmetrics.models.linear.gls_fit import GLSFit
 from jaxmetrics.models.samples.problem import linear_problem
 from jaxmetrics.models.samples.vcov import VcovOptions
+
+
+def _is_exact(X: np.ndarray, y: np.ndarray, coef: np.ndarray, fitted: np.ndarray) -> bool:
+    """In the data's units, since whitening can cancel the large terms and keep their rounding."""
+    ones = np.ones(len(y))
+    plain = Regression(X, y - fitted, ones, ones, None, None)
+    return plain.with_noise(np.sqrt(np.einsum("ij,ij->j", X, X)), coef, y).is_exact
 
 
 def _fit(
@@ -50,13 +58,14 @@ def _fit(
             (coef, *_), regression = regress(
                 regression.X, whitened(errors, y), regression.weights, None, factor
             )
-    if not solution.converged:
-        warn_of_failure(f"the fit did not converge in {iterations} iterations")
-    return GLSFit(
+    fitted = X @ coef
+    if not regression.is_exact and _is_exact(X, y, coef, fitted):
+        regression = regression._replace(noise=np.inf)
+    fit = GLSFit(
         problem,
         LinearMean(design, sample.columns),
         coef,
-        X @ coef,
+        fitted,
         bool(solution.converged),
         regression,
         options,
@@ -67,6 +76,7 @@ def _fit(
         parameters,
         iterations,
     )
+    return warned(fit)
 
 
 def gls(

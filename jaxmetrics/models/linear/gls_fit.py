@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxmetrics.core import AR, ErrorStructure, RandomEffects
+from jaxmetrics.core import AR, ErrorStructure, RandomEffects, Status
 from jaxmetrics.core._regression import regress
 from jaxmetrics.core.errors.known import prepare
 from jaxmetrics.core.gls import MAX_ITERATIONS, solve_feasible, solve_known, whitened
@@ -22,6 +22,7 @@ from jaxmetrics.models.samples.sample import Rows
 from jaxmetrics.models.samples.vcov import Described, VcovOptions
 from jaxmetrics.report.figures import Figure, readable
 from jaxmetrics.report.table import Cell
+from jaxmetrics.solvers.least_squares import factorize
 
 _MOST_LISTED = 8
 
@@ -55,6 +56,12 @@ class GLSFit(LinearFit):
 
     def _method(self) -> str:
         return "FGLS" if self.iterations else "GLS"
+
+    @property
+    def _failure(self) -> tuple[Status, str]:
+        if self.iterations and self._errors.iterate:
+            return Status.MAX_ITERATIONS, f"The fit did not converge in {self.iterations} iterations."
+        return super()._failure
 
     def _whiten(self, columns: np.ndarray) -> np.ndarray:
         with jax.enable_x64(True):
@@ -119,10 +126,10 @@ class GLSFit(LinearFit):
         That is `sigma^2 inv(X'X) X'Omega X inv(X'X)`. Beside this fit in a table, it shows what GLS gains.
         """
         y, ones = self._problem.y, self._problem.sample.weights
-        solution, regression = regress(self._X, y, ones)
+        solution, regression = regress(self._X, y, ones, factor=factorize(self._X * ~self._dropped, ones))
         with jax.enable_x64(True):
             meat = self.sigma**2 * np.asarray(self._errors.sandwiched(self._X @ regression.basis))
-        covariance = Covariance(regression.basis, meat, self.df_resid)
+        covariance = Covariance(regression.basis, meat, self.df_resid).voided(regression.is_exact)
         vcov = Described(covariance, "under Omega", f"that of OLS under Omega ({self._binding.describe()})")
         options = VcovOptions(timeline=self._options.timeline)
         return LinearFit(

@@ -67,9 +67,7 @@ class Layout:
             name = self.outcomes[block.outcomes[column]]
             right = re.split(r"\)\s*~", problem.formula, maxsplit=1)[-1]
             problem = dataclasses.replace(problem, outcome=name, formula=f"{name} ~ {right.strip()}")
-        design, encoded = block.design.on(block.encoded, rows)
-        self.method.check(problem.sample, design)
-        return self.method.fit(problem, design, design.assemble(encoded, len(rows)))
+        return self.method.fit_sample(problem, *block.design.on(block.encoded, rows))
 
 
 def group_labels(keys: Sequence[pd.Series], n: int) -> tuple[np.ndarray, pd.Index]:
@@ -132,6 +130,7 @@ def _blank(layout: Layout) -> Results:
     shape = (count, 1 if inner is None else len(inner))
     figures = {name: np.full((*shape, len(layout.names)), np.nan) for name in ("coef", "se")}
     figures |= {name: np.full(shape, np.nan) for name in ("df", *layout.method.statistics)}
+    figures["reason"] = np.full(figures["se"].shape, "", object)
     figures["nobs"] = np.zeros(shape, int)
     return Results(figures, np.full(count, Status.INVALID_INPUT), {}, np.zeros(count, bool))
 

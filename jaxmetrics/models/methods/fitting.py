@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from jaxmetrics.core._fitting import quietly
+from jaxmetrics.models.fits.estimates import warned
 from jaxmetrics.models.formulas.frames import Frame, is_lazy
 from jaxmetrics.models.methods.cells import fit_all, pose_cells
 from jaxmetrics.models.methods.grouped import Grouped
@@ -30,14 +32,14 @@ def fit_formula(
         if is_batch:
             raise ValueError("by= and several outcomes need the rows in memory; collect the data first")
         names = [str(column.name) for column in roles]
-        return method.fit_stream(
-            open_stream(Source(data), method.formula, parsed, weights, freq_weights, names, progress)
-        )
+        stream = open_stream(Source(data), method.formula, parsed, weights, freq_weights, names, progress)
+        with quietly():
+            result = method.fit_stream(stream)
+        return warned(result)
     if is_batch:
         cells = pose_cells(method, frame, parsed, weights, freq_weights, keys)
         return Grouped(cells, fit_all(cells, progress))
     problem, design, encoded = pose(
         method.formula, frame, parsed, weights, freq_weights, method.options, needed
     )
-    method.check(problem.sample, design)
-    return method.fit(problem, design, design.assemble(encoded, len(problem.y)))
+    return method.fit_sample(problem, design, encoded)

@@ -1,5 +1,6 @@
 """One formula fitted to many groups or outcomes."""
 
+import collections
 import dataclasses
 import functools
 from collections.abc import Iterator
@@ -87,6 +88,19 @@ class Grouped(Batch):
     def _columns(self, level: float = 0.95) -> dict[str, np.ndarray]:
         coef, se, df = (self._results.figures[name].reshape(len(self), -1) for name in ("coef", "se", "df"))
         return t_table(coef, se, df, level)
+
+    def _reasons(self) -> np.ndarray:
+        figures = self._results.figures
+        reasons = figures.get("reason", np.full(figures["se"].shape, "", object)).copy()  # 0.1.0 kept none
+        for cell, reason in self._results.reasons.items():
+            reasons[cell] = reason
+        return reasons.reshape(len(self), -1)
+
+    def _failure_notes(self) -> list[str]:
+        failures = self.failures
+        if failures.empty:
+            return []
+        return [f"{len(failures):,} failed; see failures. For {failures.index[0]}: {failures.iloc[0]}"]
 
     def _column(self, name: str) -> pd.DataFrame:
         if name in ("estimate", "se"):  # these need no distribution
@@ -233,7 +247,11 @@ class Grouped(Batch):
         recoded = np.sum(~self._results.regular & (self._results.status == Status.CONVERGED))
         notes = {
             f"{len(shown)} of {len(self):,} fits are shown.": len(shown) < len(self),
-            f"{len(self._results.reasons):,} failed; see failures.": self._results.reasons,
+            **{
+                f"{count:,} standard errors are NaN: {reason}. See reasons.": reason
+                for reason, count in collections.Counter(self._reasons()[self._standing()].ravel()).items()
+            },
+            **dict.fromkeys(self._failure_notes(), True),
             f"{recoded:,} lack a level that a category's coding needs, and code their own levels.": recoded,
         }
         return dataclasses.replace(

@@ -1,14 +1,16 @@
 """What an estimator supplies, so that it can fit one sample, many groups and outcomes, or a stream."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from jaxmetrics.core._fitting import quietly
 from jaxmetrics.inference.groupwise import Rows
 from jaxmetrics.models.fits.batch import Batch
+from jaxmetrics.models.fits.estimates import warned
 from jaxmetrics.models.formulas.design import Design
 from jaxmetrics.models.formulas.formula import Parsed
 from jaxmetrics.models.formulas.frames import Frame
@@ -19,7 +21,7 @@ from jaxmetrics.models.samples.vcov import VcovOptions
 from jaxmetrics.solvers.partition import Partition
 
 Figures = dict[str, np.ndarray]
-"""`coef`, `se`, `df` and a method's `statistics`."""
+"""`coef`, `se`, `reason`, `df` and a method's `statistics`."""
 
 
 class Cells(NamedTuple):
@@ -86,6 +88,12 @@ class Method:
     def fit(self, problem: Problem, design: Design, X: np.ndarray) -> Any:
         raise NotImplementedError
 
+    def fit_sample(self, problem: Problem, design: Design, encoded: Mapping[int, np.ndarray]) -> Any:
+        self.check(problem.sample, design)
+        with quietly():
+            result = self.fit(problem, design, design.assemble(encoded, len(problem.y)))
+        return warned(result)
+
     def fit_cells(self, cells: Cells) -> Figures | None:
         """All at once, with axes for group and outcome. Those not `settled` go to `fit`, one by one."""
         return None
@@ -100,5 +108,6 @@ class Method:
         return {
             "coef": np.array([own["estimate"] for own in columns]),
             "se": np.array([own["se"] for own in columns]),
+            "reason": np.array([fit._reasons() for fit in fits]),
             "df": np.array([np.inf if fit._without_errors else fit._vcov.covariance.df for fit in fits]),
         } | {name: np.array([getattr(fit, name) for fit in fits]) for name in self.statistics}

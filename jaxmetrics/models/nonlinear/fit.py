@@ -49,6 +49,11 @@ class NonlinearFit(LeastSquaresFit):
         return self._found.reached if self.converged else 0
 
     @property
+    def _is_minimum(self) -> bool:
+        """Where some parameters are not identified, the others still have their errors."""
+        return self.converged or self._found.solution.status == Status.NOT_IDENTIFIED
+
+    @property
     def _stepped(self) -> np.ndarray:
         return np.isin(np.arange(len(self._coef)), list(self._thresholds))
 
@@ -117,7 +122,7 @@ class NonlinearFit(LeastSquaresFit):
 
     def _columns(self, level: float = 0.95) -> dict[str, np.ndarray]:
         columns = super()._columns(level)
-        for k, threshold in self._thresholds.items():
+        for k, threshold in self._thresholds.items() if self._is_minimum else ():
             columns["conf_low"][k], columns["conf_high"][k] = threshold.interval(
                 self._ratios(threshold), level
             )
@@ -142,8 +147,10 @@ class NonlinearFit(LeastSquaresFit):
             short.df_resid - long.df_resid,
             {"rss_restricted": short.loss, "rss_unrestricted": long.loss},
         )
-        statistic = (short.loss - long.loss) / q / long.sigma**2
-        test = f_test(f"F test of {short.formula} against {long.formula}", statistic, q, long.df_resid)
+        name, reason = f"F test of {short.formula} against {long.formula}", long._without_variation
+        reason = reason if short._is_minimum else short._without_variation
+        statistic = np.nan if reason else (short.loss - long.loss) / q / long.sigma**2
+        test = f_test(f"{name}: {reason}" if reason else name, statistic, q, long.df_resid)
         return dataclasses.replace(test, details=sums)
 
     def _method(self) -> str:

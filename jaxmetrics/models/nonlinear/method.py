@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxmetrics.core._fitting import warn_of_failure
 from jaxmetrics.core._regression import with_residuals
 from jaxmetrics.core.nls import Model, pose
 from jaxmetrics.inference import groupwise
@@ -24,6 +23,7 @@ from jaxmetrics.models.nonlinear.mean import NonlinearMean, OnVector
 from jaxmetrics.models.nonlinear.search import Found, Search, scattered
 from jaxmetrics.models.samples.problem import Problem, refuse_too_few_rows
 from jaxmetrics.models.samples.sample import Sample
+from jaxmetrics.solvers.least_squares import factorize
 from jaxmetrics.solvers.partition import map_groups
 
 
@@ -110,8 +110,10 @@ class Nonlinear(Method):
         free = ~(coef == limits).any(0)
         free[list(steps)] = False
         resid, jacobian = problem.y - fitted, jacobian if free.all() else np.where(free, jacobian, 0)
-        regression = with_residuals(jacobian, resid, sample.weights, sample.counts)
-        fit = NonlinearFit(
+        factor = factorize(jacobian, sample.weights)
+        regression = with_residuals(jacobian, resid, sample.weights, sample.counts, factor)
+        regression = regression.with_noise(factor.lengths, coef * ~factor.dropped, problem.y)
+        return NonlinearFit(
             problem,
             NonlinearMean(design, sample.columns, self.function),
             coef,
@@ -125,9 +127,6 @@ class Nonlinear(Method):
             limits,
             steps,
         )
-        if not fit.converged:
-            warn_of_failure(fit._failure[1])
-        return fit
 
     def _starts_of_cells(self, cells: Cells) -> np.ndarray:
         """`(groups, outcomes, starts, p)`. They are NaN where a ready-made curve finds none."""

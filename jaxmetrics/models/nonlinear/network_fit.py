@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxmetrics.core import Status
 from jaxmetrics.models.fits.fit import Fit
 from jaxmetrics.models.nonlinear.mean import NonlinearMean
 from jaxmetrics.report.figures import Figure, readable, share
@@ -55,6 +56,13 @@ class NetworkFit(Fit):
             return np.nan
         return float(
             1 - self.holdout_mse / np.average((y - np.average(y, weights=weights)) ** 2, weights=weights)
+        )
+
+    @property
+    def _failure(self) -> tuple[Status, str]:
+        return (
+            Status.MAX_ITERATIONS,
+            "Training did not converge: it ran out of steps, or its error was not finite.",
         )
 
     def _method(self) -> str:

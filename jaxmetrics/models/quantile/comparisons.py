@@ -13,7 +13,7 @@ from jaxmetrics.models.fits.batch import Batch, locate
 from jaxmetrics.models.formulas.design import INTERCEPT
 from jaxmetrics.models.formulas.terms import canonical, positions_of, term_index
 from jaxmetrics.models.quantile.errors import QuantileErrors
-from jaxmetrics.models.quantile.fit import NO_DENSITY, QuantileFit, Quantiles
+from jaxmetrics.models.quantile.fit import QuantileFit, Quantiles
 
 
 class AcrossQuantiles(Batch):
@@ -43,8 +43,9 @@ class AcrossQuantiles(Batch):
         covariance = self._errors.joint(positions)
         if (unknown := np.isnan(np.diagonal(covariance))).any():
             fit, term = divmod(int(unknown.argmax()), len(positions))
+            reason = self._fit(fit)._reasons()[positions[term]] or "it was dropped"
             raise ValueError(
-                f"{self._names[positions[term]]} has no error at tau {self._index[fit]:g}: {NO_DENSITY}"
+                f"{self._names[positions[term]]} has no error at tau {self._index[fit]:g}: {reason}"
             )
         return self._all.solved.coef[:, positions].ravel(), covariance
 

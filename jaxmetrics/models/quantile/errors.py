@@ -10,7 +10,7 @@ from jaxmetrics.core._groups import Groups, group_sums
 from jaxmetrics.core._regression import Regression
 from jaxmetrics.inference import quantile
 from jaxmetrics.inference.grams import weighted_grams
-from jaxmetrics.inference.sandwich import Covariance
+from jaxmetrics.inference.sandwich import Covariance, sandwich
 from jaxmetrics.models.quantile.model import LinearQuantiles
 from jaxmetrics.models.samples.vcov import Described, VcovOptions
 
@@ -39,6 +39,7 @@ class QuantileErrors:
     coefs: np.ndarray
     beside: np.ndarray | None
     options: VcovOptions
+    converged: np.ndarray | bool = True
 
     @functools.cached_property
     def designs(self) -> list[Regression]:
@@ -120,6 +121,21 @@ class QuantileErrors:
         every = [slice(None)] if self.model.is_linear else [slice(k, k + 1) for k in range(len(self.taus))]
         return quantile.Breads(*map(np.concatenate, zip(*map(self._breads, every), strict=True)))
 
+    def _within_clusters(self, design: Regression) -> np.ndarray:
+        """The terms whose scores must cancel in every cluster. Only the fit's own few rows would be left."""
+        if self.clusters is None:
+            return np.zeros(len(design.dropped), bool)
+        probe = np.random.default_rng(0).normal(size=(len(design.X), 1))
+        resid = (probe - design.X @ design.project(probe))[:, 0]
+        return np.isnan(sandwich(design._replace(resid=resid), "HC0", [self.clusters[1]]).standard_errors())
+
+    @functools.cached_property
+    def undetermined(self) -> np.ndarray:
+        """`(quantiles, terms)`: the coefficients that have no standard error."""
+        designs = self.designs[:1] if self.model.is_linear else self.designs
+        failed = ~np.reshape(self.converged, (-1, 1))
+        return self.breads.undetermined | failed | np.array([self._within_clusters(one) for one in designs])
+
     def _scores(self, k: int) -> np.ndarray:
         return self.model.problem.sample.weights * quantile.score_signs(self._resid(k), self.taus[k])
 
@@ -177,5 +193,5 @@ class QuantileErrors:
                 roots = np.vstack([basis @ Q.T for basis, Q in zip(bases, whitened, strict=True)])
             bridge = np.minimum.outer(self.taus, self.taus) - np.outer(self.taus, self.taus)
             covariance = roots @ roots.T * np.kron(bridge, np.ones((len(terms),) * 2))
-        unknown = self.breads.undetermined[:, terms].ravel()
+        unknown = self.undetermined[:, terms].ravel()
         return np.where(unknown[:, None] | unknown, np.nan, covariance)

@@ -43,11 +43,13 @@ class Quantiles:
         if checked_method(options) == "nid" and beside is None:
             known = self.errors.beside if self.errors else None
             beside = (
-                self.model.solve(neighbours(self.taus, self.model.problem.sample.counts.sum())).coef
+                self.model.solve(neighbours(self.taus, self.model.problem.sample.counts.sum())).optima
                 if known is None
                 else known
             )
-        errors = QuantileErrors(self.model, self.taus, self.solved.coef, beside, options)
+        errors = QuantileErrors(
+            self.model, self.taus, self.solved.coef, beside, options, self.solved.converged
+        )
         errors.single(0)  # so that bad options raise now
         return dataclasses.replace(self, errors=errors)
 
@@ -123,7 +125,7 @@ class QuantileFit(Collinear, Fit):
         return self._all.errors.designs[self._k] if self._all.errors and self._all.model.is_linear else None
 
     @functools.cached_property
-    def _vcov(self) -> Described:
+    def _computed_vcov(self) -> Described:
         return self._errors.single(self._k)
 
     @property
@@ -132,7 +134,7 @@ class QuantileFit(Collinear, Fit):
 
     @property
     def _undetermined(self) -> np.ndarray:
-        return self._errors.breads.undetermined[self._k]
+        return self._errors.undetermined[self._k]
 
     @property
     def df_resid(self) -> int:
@@ -178,10 +180,13 @@ class QuantileFit(Collinear, Fit):
         fit = [("Loss", readable(self.loss)), ("Pseudo R-squared", share(self.pseudo_r2) or "undefined")]
         return super()._facts() + errors + fit
 
-    def _notes(self) -> list[str]:
-        blind = list(self.se.index[self.se.isna() & self.coef.notna()]) if self._all.errors else []
-        names = "any term" if len(blind) == self.coef.count() else ", ".join(blind)
-        return super()._notes() + [f"No standard error for {names}: {NO_DENSITY}."] * bool(blind)
+    @property
+    def _without_variance(self) -> tuple[np.ndarray, str]:
+        no_density = (
+            self._errors.breads.undetermined[self._k] & ~self._errors.designs[self._k].dropped
+        ).any()
+        reason = NO_DENSITY if no_density else super()._without_variance[1]
+        return ~self._errors.designs[self._k].dropped, reason
 
     def _statistics(self) -> dict[str, Cell]:
         errors: dict[str, Cell] = {"Covariance": self._vcov.label} if self._all.errors else {}

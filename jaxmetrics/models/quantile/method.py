@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from jaxmetrics import core
-from jaxmetrics.core._fitting import quietly, warn_of_failure
 from jaxmetrics.core._regression import Regression
 from jaxmetrics.inference.groupwise import Rows, is_collinear
 from jaxmetrics.models.fits.mean import LinearMean, Mean
@@ -67,7 +66,7 @@ class _Quantile(Method):
         count = len(self.taus)
         quantiles = Quantiles(model, mean, self.taus, Solved(*(part[:count] for part in solved)), None)
         return self._result(
-            quantiles.with_errors(self.options, solved.coef[count:] if len(solved.coef) > count else None)
+            quantiles.with_errors(self.options, solved.optima[count:] if len(solved.coef) > count else None)
         )
 
     def _solve(self, model: LinearQuantiles) -> Solved:
@@ -127,8 +126,6 @@ class LinearQuantile(_Quantile):
                 "quantiles of data that is read in batches have only nid errors, without clusters"
             )
         model, solved = solve_stream(stream, self.taus, self._beside)
-        if not solved.converged.all():
-            warn_of_failure(f"{np.sum(~solved.converged)} fit(s) did not converge")
         return self._with_errors(model, LinearMean(stream.design, stream.examples.columns), solved)
 
 
@@ -179,14 +176,10 @@ class NonlinearQuantile(_Quantile):
         self.least_squares.check(sample, design)
 
     def fit(self, problem: Problem, design: Design, X: np.ndarray) -> Any:
-        with quietly():
-            start = self.least_squares.fit(problem, design, X)
+        start = self.least_squares.fit(problem, design, X)
         if start._thresholds:
             raise ValueError(
                 "a quantile function cannot have a threshold to estimate; give its value in fixed="
             )
         model = NonlinearQuantiles(problem, start._search.X, start._mean.function, start._coef, start._limits)
-        solved = self._solve(model)
-        if not solved.converged.all():
-            warn_of_failure(f"{np.sum(~solved.converged)} fit(s) did not converge")
-        return self._with_errors(model, start._mean, solved)
+        return self._with_errors(model, start._mean, self._solve(model))

@@ -29,6 +29,11 @@ class Solved(NamedTuple):
     loss: np.ndarray
     converged: np.ndarray
 
+    @property
+    def optima(self) -> np.ndarray:
+        """`coef`, with NaN for the fits that failed."""
+        return np.where(self.converged[..., None], self.coef, np.nan)
+
 
 def scaled_design(sample: Sample, X: np.ndarray, terms: Sequence[TermColumns] = ()) -> Regression:
     """A weight scales its row, so that its square enters the Gram matrix."""
@@ -122,7 +127,7 @@ class PenalizedQuantiles(LinearQuantiles):
 
     def refit(self, taus: np.ndarray, coefs: np.ndarray, multipliers: np.ndarray) -> np.ndarray:
         draws = (self._solve(taus, own * self.problem.sample.weights) for own in multipliers)
-        return np.array([np.where(draw.converged[:, None], draw.coef, np.nan) for draw in draws])
+        return np.array([draw.optima for draw in draws])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -174,4 +179,4 @@ class NonlinearQuantiles(LinearQuantiles):
 
     def refit(self, taus: np.ndarray, coefs: np.ndarray, multipliers: np.ndarray) -> np.ndarray:
         draws = (self._solve(taus, coefs, own * self.problem.sample.weights) for own in multipliers)
-        return np.array([np.where(draw.converged[:, None], draw.coef, np.nan) for draw in draws])
+        return np.array([draw.optima for draw in draws])

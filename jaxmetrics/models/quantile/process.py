@@ -15,6 +15,7 @@ from jaxmetrics.models.quantile.comparisons import AcrossQuantiles
 from jaxmetrics.models.quantile.fit import QuantileFit, Quantiles
 from jaxmetrics.models.samples.vcov import VcovOptions
 from jaxmetrics.report import estimates, plots
+from jaxmetrics.report.figures import listed
 from jaxmetrics.report.table import Table
 
 _MOST_COLUMNS, _SAMPLED_COLUMNS = 7, 5
@@ -48,7 +49,12 @@ class QuantileProcess(AcrossQuantiles, Resampled):
 
     @property
     def _failure(self) -> tuple[Status, str]:
-        return next(fit._failure for fit in self if not fit.converged)
+        failed = [str(label) for label in self._index[~self._all.solved.converged]]
+        return Status.INACCURATE, f"The solver did not converge at {listed(failed)}."
+
+    @property
+    def _without_variation(self) -> str:
+        return "" if self.converged else self._failure[1]
 
     @property
     def _names(self) -> list[str]:
@@ -167,6 +173,7 @@ class QuantileProcess(AcrossQuantiles, Resampled):
         )
         notes = [f"{len(shown)} of {len(self)} fits are shown."] * (len(shown) < len(self))
         notes += [f"{fit._method()}. {note}" for fit in fits for note in fit._notes()]
+        notes += [] if self.converged else [self._failure[1]]
         return dataclasses.replace(
             table, header=[["tau", *table.header[0][1:]]], facts=facts, notes=[*table.notes, *notes]
         )

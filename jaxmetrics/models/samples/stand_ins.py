@@ -10,7 +10,7 @@ import pandas as pd
 from jaxmetrics.core._condensing import Condenser
 from jaxmetrics.core._groups import Groups, group_sums, group_totals
 from jaxmetrics.core._regression import Regression
-from jaxmetrics.inference.sandwich import Covariance, robust_covariance, robust_sum, sandwich
+from jaxmetrics.inference.sandwich import Covariance, clustered, robust_covariance, robust_sum, sandwich
 from jaxmetrics.models.samples.problem import Problem
 from jaxmetrics.models.samples.sample import Sample, groups_of
 from jaxmetrics.models.samples.stream import Stream
@@ -68,7 +68,7 @@ class StandIns(Sample):
         )
         table, ones = table[: len(keys[0])], np.ones(len(keys[0]))
         summed = fit._replace(X=table[:, :-1], resid=ones, weights=ones, counts=table[:, -1])
-        return sandwich(summed, kind, list(map(groups_of, keys)))
+        return clustered(summed, kind, list(map(groups_of, keys)), fit.rss / fit.nobs).voided(fit.is_exact)
 
     def sandwich(self, fit: Regression, kind: str, clusters: Sequence[Any]) -> Covariance:
         if clusters:
