@@ -9,7 +9,7 @@ from jaxmetrics.models.nonlinear.neural_net import neural_net
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin
-    from sklearn.utils.validation import check_is_fitted, validate_data
+    from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
         "jaxmetrics.sklearn needs the sklearn extra: pip install scikit-learn"
@@ -107,7 +107,7 @@ class NeuralNet(RegressorMixin, BaseEstimator):
         holdout: float = 0.2,
         seeds: int = 1,
         optimizer: Any = None,
-        random_state: int = 0,
+        random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.hidden, self.activation, self.weight_decay, self.holdout = (
             hidden,
@@ -124,9 +124,9 @@ class NeuralNet(RegressorMixin, BaseEstimator):
     def fit(self, X: Any, y: Any) -> Self:
         X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
         options = self.get_params(deep=False)
-        self.fit_ = neural_net(
-            "y ~ .", self._named(X) | {"y": y}, seed=options.pop("random_state"), **options
-        )
+        state = options.pop("random_state")
+        seed = state if isinstance(state, int | np.integer) else check_random_state(state).randint(2**30)
+        self.fit_ = neural_net("y ~ .", self._named(X) | {"y": y}, seed=int(seed), **options)
         return self
 
     def predict(self, X: Any) -> np.ndarray:

@@ -41,7 +41,7 @@ def column_of(term, **columns):
         ("I(x.apply(lambda v: abs(v)))", [-1, 2], [1, 2]),
         ("I(x > 0)", [-1, np.nan, 2], [0, 1]),
         ("I(x.fillna(0) + 1)", [1, np.nan, 2], [2, 1, 3]),
-        ("I(x - lag(x))", [1, 2, np.nan, 4, 8], [1, 4]),
+        ("I(x - x.shift())", [1, 2, np.nan, 4, 8], [1, 4]),
     ],
 )
 def test_arithmetic_means_what_it_says(term, x, expected):
@@ -177,7 +177,7 @@ def test_a_term_that_depends_on_other_rows_is_frozen_or_refused(wage1):
         with pytest.raises(ValueError, match="depends on the other rows"):
             jm.ols(f"lwage ~ {term}", wage1).predict(wage1[:2])
     with pytest.raises(ValueError, match="not consecutive periods"):
-        jm.ols("lwage ~ lag(educ)", wage1.assign(t=-wage1.index), time="t")
+        jm.ols("lwage ~ educ.shift()", wage1.assign(t=-wage1.index), time="t")
 
 
 @pytest.mark.parametrize("odd", ["1,5", "12%", "1 200", "$3.50", ".", "n/a"])

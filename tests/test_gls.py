@@ -245,7 +245,7 @@ def test_cochrane_orcutt_is_least_squares_on_the_quasi_differences():
     fit = jm.fgls("lchnimp ~ lchempi", barium, jm.AR(2, "t", method="cochrane-orcutt"), vcov="HC1")
     series = barium.assign(one=1, u=fit.resid).reindex(range(131))[["lchnimp", "lchempi", "one", "u"]]
     first, second = fit.parameters["rho"]
-    close([first, second], jm.ols("u ~ 0 + lag(u) + lag(u, 2)", series).coef, 1e-6)
+    close([first, second], jm.ols("u ~ 0 + u.shift() + u.shift(2)", series).coef, 1e-6)
     differences = series - first * series.shift() - second * series.shift(2)
     same_fit(fit, jm.ols("lchnimp ~ 0 + one + lchempi", differences, vcov="HC1"))
     assert "loses 4 row(s)" in str(fit.summary())

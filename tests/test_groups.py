@@ -151,7 +151,7 @@ def test_a_batch_reads_like_a_fit(states):
     with pytest.raises(ValueError, match="no fit for the group 'Texas'"):
         batch.predict(new.assign(state="Texas"))
     with pytest.raises(ValueError, match="would reach across the groups"):
-        jm.ols("y ~ lag(x)", states, by="state")
+        jm.ols("y ~ x.shift()", states, by="state")
 
 
 def test_several_outcomes_each_keep_their_own_rows(states):

@@ -62,4 +62,8 @@ for (rhs in c("kids:educ", "0 + kids * factor(married)", "kids / factor(married)
   out[[rhs]] <- deviance(lm(paste("lwage ~", rhs), wage1))
 }
 out$sum_coding <- unname(coef(lm(lwage ~ C(factor(kids), contr.sum), wage1)))
+for (x in c("tenure", "I(-tenure)")) {
+  estimates <- unname(coef(suppressWarnings(lm(sprintf("lwage ~ bs(%s, df = 7)", x), wage1))))
+  out[[paste("spline", x)]] <- replace(estimates, is.na(estimates), 0)
+}
 save_json(out, "ols")

@@ -13,23 +13,51 @@ from jaxmetrics.report.table import Table
 _MATCH = 1e-9
 
 
+def _nearest(labels: pd.Index, key: Any) -> Any:
+    """Numbers match to 1e-9, since 0.1 + 0.2 is not 0.3."""
+    if labels.dtype.kind != "f" or not isinstance(key, int | float | np.number) or not len(labels):
+        return key
+    distances = np.nan_to_num(np.abs(labels.to_numpy() - key), nan=np.inf)
+    return labels[distances.argmin()] if distances.min() <= _MATCH * min(1, abs(float(key))) else key
+
+
+class NearIndex(pd.Index):
+    """An index of quantiles or penalties in which 0.15 finds `3 * 0.05`."""
+
+    def __contains__(self, key: Any) -> bool:
+        return super().__contains__(_nearest(self, key))
+
+    def get_loc(self, key: Any) -> Any:
+        return super().get_loc(_nearest(self, key))
+
+    def get_indexer(self, target: Any, *args: Any, **options: Any) -> np.ndarray:
+        return super().get_indexer([_nearest(self, key) for key in target], *args, **options)
+
+
+def near_index(values: np.ndarray, name: str) -> pd.Index:
+    index = pd.Index(values, name=name)
+    index.__class__ = NearIndex  # the constructor picks its class from the dtype alone
+    return index
+
+
 def crossed(outer: pd.Index | None, inner: pd.Index | None) -> pd.Index:
     """Each label of `outer` with each of `inner`. Either may be absent."""
     if outer is None or inner is None:
         return inner if outer is None else outer
     parts = (outer.repeat(len(inner)), inner[np.tile(np.arange(len(inner)), len(outer))])
-    return pd.MultiIndex.from_arrays(
+    index = pd.MultiIndex.from_arrays(
         [part.get_level_values(k) for part in parts for k in range(part.nlevels)]
+    )
+    return index.set_levels(
+        [near_index(own, own.name) if own.dtype == float else own for own in index.levels]
     )
 
 
 def locate(index: pd.Index, key: Any) -> int:
-    """Numbers match to 1e-9, since 0.1 + 0.2 is not 0.3."""
     parts, matches = key if isinstance(key, tuple) else (key,), np.ones(len(index), bool)
     for level, part in enumerate(parts[: index.nlevels]):
         labels = index.get_level_values(level)
-        numeric = labels.dtype.kind == "f" and isinstance(part, int | float | np.number)
-        matches &= np.abs(labels - part) <= _MATCH * min(1, abs(part)) if numeric else labels == part
+        matches &= labels == _nearest(labels, part)
     if len(parts) != index.nlevels or not matches.any():
         shown = parts[0] if len(parts) == 1 else key
         raise KeyError(f"no fit has {' and '.join(index.names)} {shown!r}; they are {index.tolist()[:12]}")

@@ -35,7 +35,7 @@ def choose_scheme(
             raise ValueError("blocks need one observation per row, not freq_weights")
         usual = max(round(1.5 * len(sample) ** (1 / 3)), (dependence.lags or 0) + 1)
         length = min(usual if block is None else checked_count("block", block, 1), max(len(sample) // 2, 1))
-        places = np.argsort(np.argsort(dependence.timeline.periods(sample, 1)))
+        places = np.argsort(np.argsort(dependence.timeline.periods(sample, 0)))
         return Scheme(
             method, sample.counts, False, places=places, block=length
         ), f"circular blocks of {length}"

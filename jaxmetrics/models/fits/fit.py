@@ -8,9 +8,9 @@ import pandas as pd
 from jaxmetrics._arguments import checked_count
 from jaxmetrics.models.fits.predictions import Predictor
 from jaxmetrics.models.fits.resampled import Resampled
+from jaxmetrics.models.formulas.columns import on_rows
 from jaxmetrics.models.formulas.design import INTERCEPT
 from jaxmetrics.models.formulas.terms import canonical
-from jaxmetrics.models.samples.sample import on_rows
 from jaxmetrics.report import estimates, plots
 from jaxmetrics.report.figures import Figure, listed
 from jaxmetrics.report.table import Cell, Table

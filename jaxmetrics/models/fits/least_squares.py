@@ -12,9 +12,10 @@ from jaxmetrics.inference.hypotheses import HypothesisTest
 from jaxmetrics.inference.resampling import LinearRefits
 from jaxmetrics.models.fits.resampled import Refit
 from jaxmetrics.models.fits.sandwiched import SandwichFit
+from jaxmetrics.models.formulas.columns import Rows
 from jaxmetrics.models.formulas.frames import Frame
 from jaxmetrics.models.samples.problem import side_design
-from jaxmetrics.models.samples.sample import Rows, checked_weights
+from jaxmetrics.models.samples.sample import checked_weights
 from jaxmetrics.report.figures import Figure, readable
 from jaxmetrics.report.table import Cell
 

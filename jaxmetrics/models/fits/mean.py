@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 
 from jaxmetrics.inference.differences import row_derivatives
-from jaxmetrics.models.formulas.design import Design, depends_on_other_rows
+from jaxmetrics.models.formulas.columns import Columns, on_rows
+from jaxmetrics.models.formulas.design import Design, is_bound_to_rows
 from jaxmetrics.models.formulas.factors import Categorical
-from jaxmetrics.models.formulas.variables import Columns
-from jaxmetrics.models.samples.sample import on_rows
 
 Linearized = tuple[np.ndarray, np.ndarray]
 """A value, and its gradient in the coefficients."""
@@ -29,7 +28,7 @@ class Mean:
     @functools.cached_property
     def _reusable(self) -> Design:
         for factor in self._design.factors:
-            if depends_on_other_rows(factor, self._training):
+            if is_bound_to_rows(factor, self._training):
                 raise ValueError(
                     f"{factor.variable.name} depends on the other rows of the data, so it is not defined for "
                     "new values. Make it a column first"

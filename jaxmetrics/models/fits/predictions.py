@@ -10,10 +10,12 @@ import pandas as pd
 from jaxmetrics.inference.differences import ACCURACY
 from jaxmetrics.inference.hypotheses import t_table
 from jaxmetrics.models.fits.estimates import Estimates
+from jaxmetrics.models.fits.mean import Linearized
 from jaxmetrics.models.fits.slopes import Effect, effects
+from jaxmetrics.models.formulas.columns import Columns, Rows, gaps, inputs_on_rows, rows_where
 from jaxmetrics.models.formulas.frames import Frame
 from jaxmetrics.models.formulas.terms import term_index
-from jaxmetrics.models.samples.sample import Rows, gaps, inputs_on_rows, read_inputs, rows_where
+from jaxmetrics.models.formulas.variables import read_inputs
 
 
 class Predictor(Estimates):
@@ -59,6 +61,13 @@ class Predictor(Estimates):
     def _error_variance(self, frame: Frame, rows: Rows, weights: Any) -> Any:
         raise ValueError('this model has no prediction interval; use interval="confidence"')
 
+    def _predicted(self, columns: Columns, n: int) -> Linearized:
+        values, gradients = self._mean.predict(self._coef, columns, n)
+        if (unknown := self._not_estimable(values, gradients)).any():
+            cause = f"{unknown.sum()} row(s) depend on terms that the data does not determine"
+            warnings.warn(f"{cause}, so the fit cannot predict them and gives NaN", stacklevel=3)
+        return np.where(unknown, np.nan, values), gradients
+
     def predict(
         self, new_data: Any = None, interval: str | None = None, *, level: float = 0.95, weights: Any = None
     ) -> Any:
@@ -88,16 +97,15 @@ class Predictor(Estimates):
         names = ["estimate", "se", "conf_low", "conf_high"] if interval else ["estimate"]
         table = np.full((len(frame), len(names)), np.nan)
         if n := len(table[rows]):
-            values, gradients = self._mean.predict(self._coef, columns, n)
-            if (unknown := self._not_estimable(values, gradients)).any():
-                cause = f"{unknown.sum()} row(s) depend on terms that the data does not determine"
-                warnings.warn(f"{cause}, so the fit cannot predict them and gives NaN", stacklevel=2)
+            values, gradients = self._predicted(columns, n)
             found = {"estimate": values}
             if interval:
                 se = self._vcov.covariance.standard_errors(gradients)
                 noise = self._error_variance(frame, rows, weights) if interval == "prediction" else 0
                 found = t_table(values, np.sqrt(se**2 + noise), self._vcov.covariance.df, level)
-            table[rows] = np.where(unknown[:, None], np.nan, np.column_stack([found[name] for name in names]))
+            table[rows] = np.where(
+                np.isnan(values)[:, None], np.nan, np.column_stack([found[name] for name in names])
+            )
         shown = sample.rows if new_data is None else slice(None)
         result = pd.DataFrame(table[shown], frame.index[shown], names)
         return result if interval else result["estimate"]

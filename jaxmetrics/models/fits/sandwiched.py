@@ -78,7 +78,7 @@ class SandwichFit(Collinear, Fit):
         unit: Any = None,
     ) -> Self:
         """The same estimates with another covariance. `time` and `unit` stay unless they are given."""
-        options = self._options.changed(vcov, cluster, lags, time, unit)
+        options = self._options.changed(self._problem.sample, vcov, cluster, lags, time, unit)
         return dataclasses.replace(
             self, _options=options, _described=options.apply(self._regression, self._problem.sample)
         )

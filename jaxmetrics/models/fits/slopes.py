@@ -9,11 +9,10 @@ import numpy as np
 import pandas as pd
 
 from jaxmetrics.models.fits.mean import Mean
-from jaxmetrics.models.formulas.factors import level_label
-from jaxmetrics.models.formulas.frames import is_numeric, plain
+from jaxmetrics.models.formulas.columns import Columns, as_column, inputs_on_rows, is_numeric
+from jaxmetrics.models.formulas.labels import level_label
 from jaxmetrics.models.formulas.terms import canonical
-from jaxmetrics.models.formulas.variables import Columns
-from jaxmetrics.models.samples.sample import Sample, inputs_on_rows
+from jaxmetrics.models.samples.sample import Sample
 
 
 class Effect(NamedTuple):
@@ -26,7 +25,7 @@ class Effect(NamedTuple):
 def _repeated(name: str, value: Any, n: int) -> pd.Series:
     if np.ndim(value) or pd.isna(value):
         raise ValueError(f"each value for {name!r} must be one that is not missing; got {value!r}")
-    column = inputs_on_rows({name: plain(pd.Series([value]))}, slice(None))[name]
+    column = inputs_on_rows({name: as_column([value])}, slice(None))[name]
     return pd.Series(column.array.repeat(n), copy=False)
 
 

@@ -11,16 +11,17 @@ import pandas as pd
 from formulaic import Formula
 
 from jaxmetrics._memory import refuse_beyond_memory
+from jaxmetrics.models.formulas.columns import Columns
 from jaxmetrics.models.formulas.factors import Categorical, Factor, learn_factor
 from jaxmetrics.models.formulas.formula import Term
 from jaxmetrics.models.formulas.precedence import TermColumns
+from jaxmetrics.models.formulas.probing import depends_on_other_rows
 from jaxmetrics.models.formulas.syntax import Expression
-from jaxmetrics.models.formulas.variables import Columns, Variable
+from jaxmetrics.models.formulas.variables import Variable
 from jaxmetrics.solvers.partition import Partition
 from jaxmetrics.solvers.staging import from_columns
 
 INTERCEPT = "Intercept"
-_PROBE_ROWS = 7
 _ENTRIES_PER_NAME = 30
 
 Product = tuple[tuple[int, bool], ...]
@@ -89,6 +90,10 @@ class Design:
         positions: dict[str, list[int]] = collections.defaultdict(list)
         for block in self._blocks:
             positions[block.term] += block.positions
+            if len(block.product) == 1 and (
+                family := self.factors[block.product[0][0]].variable.expression.family
+            ):
+                positions[family] += block.positions
         return dict(positions)
 
     @property
@@ -160,18 +165,13 @@ class Design:
         return values
 
 
-def depends_on_other_rows(factor: Factor, columns: Columns) -> bool:
-    """A rank or a quantile bin would mean something else on other rows. A few of these rows show that."""
-    if factor.variable.expression.is_column:
-        return False
-    rows = slice(None, None, -max(2, len(columns[factor.variable.inputs[0]]) // _PROBE_ROWS))
-    few = {name: columns[name][rows].reset_index(drop=True) for name in factor.variable.inputs}
-    whole = factor.encode(factor.variable(columns), columns)
-    try:
-        alone = factor.encode(factor.variable(few), few)
-    except ValueError:
-        return True
-    return not np.all(np.abs(alone - whole[..., rows]) <= 1e-9 * np.abs(whole).max())
+def is_bound_to_rows(factor: Factor, columns: Columns) -> bool:
+    """Whether its value in a row depends on the other rows."""
+    variable = factor.variable
+    inputs = {name: columns[name] for name in variable.inputs}
+    return variable.has_bound_input or (
+        not variable.is_plain and depends_on_other_rows(lambda own: factor.encode(variable(own), own), inputs)
+    )
 
 
 def _refuse_too_wide(terms: Sequence[Term], factors: Mapping[Expression, Factor], n: int) -> None:

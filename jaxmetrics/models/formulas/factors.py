@@ -9,36 +9,18 @@ import numpy as np
 import pandas as pd
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 
-from jaxmetrics.models.formulas.frames import is_numeric, is_text, numbers, refuse_numbers_as_text
+from jaxmetrics.models.formulas.columns import (
+    Columns,
+    is_numeric,
+    is_text,
+    numbers,
+    refuse_nonfinite,
+    refuse_numbers_as_text,
+    written,
+)
 from jaxmetrics.models.formulas.functions import Category
-from jaxmetrics.models.formulas.variables import Columns, Variable
-
-
-def refuse_nonfinite(name: str, values: np.ndarray) -> None:
-    """`values` has a row of the data in each column."""
-    finite = np.isfinite(values)
-    if not finite.all():
-        rows = np.sum(~np.atleast_2d(finite).all(0))
-        hint = ": a logarithm needs positive numbers" if "log" in name and "(" in name else ""
-        raise ValueError(f"{name} is infinite or undefined in {rows} of {values.shape[-1]} rows{hint}")
-
-
-def level_label(level: Any) -> Any:
-    """Whole numbers are read as floats, and shown without the point."""
-    level = level.item() if isinstance(level, np.number | np.bool_) else level
-    return int(level) if isinstance(level, float) and level.is_integer() else level
-
-
-def sorted_levels(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
-    """Each row's position among the distinct values, or -1 for a gap, and those values as labels."""
-    codes, levels = pd.factorize(column, sort=True)
-    if (
-        levels.dtype == float
-        and (np.abs(values := levels.to_numpy()) < 2**53).all()
-        and not (values % 1).any()
-    ):
-        return codes, pd.Index(values.astype(int), name=column.name)
-    return codes, pd.Index(list(map(level_label, levels.tolist())), name=column.name, tupleize_cols=False)
+from jaxmetrics.models.formulas.labels import level_label, two_spellings
+from jaxmetrics.models.formulas.variables import Variable
 
 
 def _checked_length(variable: Variable, values: Any, columns: Columns) -> Any:
@@ -104,13 +86,17 @@ class Categorical:
     """Its levels are those of the rows used."""
 
     spans_constant = True
+    _has_full_dummies = False
+    """In a fit that 0.1.0 pickled, a matrix of contrasts also codes a term that needs every level."""
 
     def __init__(self, variable: Variable, category: Category) -> None:
         self.variable, self._contrasts = variable, _contrasts(category.contrasts)
+        self._has_full_dummies = True
         present = pd.factorize(pd.Series(pd.Series(category.values).unique()), sort=True)[1]
         self.levels = [level_label(level) for level in present]
         if category.levels is not None:
-            self.levels = [level_label(level) for level in category.levels if level in set(self.levels)]
+            known = set(self.levels)
+            self.levels = [level_label(level) for level in category.levels if level in known]
 
     @property
     def width(self) -> int:
@@ -140,14 +126,19 @@ class Categorical:
         base = getattr(self._contrasts, "base", None)
         return base if base in self.levels else self.levels[0]
 
+    def _is_coded(self, reduced: bool) -> bool:
+        """Otherwise each level has a dummy, as in R."""
+        return reduced or (isinstance(self._contrasts, CustomContrasts) and not self._has_full_dummies)
+
     def names(self, reduced: bool) -> list[str]:
         if reduced and len(self.levels) == 1:
             return []
+        contrasts = self._contrasts if self._is_coded(reduced) else TreatmentContrasts()
         try:
-            fields = self._contrasts.get_coding_column_names(self.levels, reduced)
+            fields = contrasts.get_coding_column_names(self.levels, reduced)
         except ValueError as error:
             raise ValueError(f"cannot code {self.variable.name}: {error}") from None
-        pattern = self._contrasts.get_factor_format(self.levels, reduced)
+        pattern = contrasts.get_factor_format(self.levels, reduced)
         return [pattern.format(name=self.variable.name, field=field) for field in fields]
 
     def encode(self, value: Any, columns: Columns, checked: bool = True) -> np.ndarray:
@@ -169,7 +160,7 @@ class Categorical:
         return np.asarray(self._contrasts.get_coding_matrix(self.levels, reduced_rank=True), float).T
 
     def block(self, encoded: np.ndarray, rows: slice, reduced: bool) -> np.ndarray:
-        if reduced or isinstance(self._contrasts, CustomContrasts):
+        if self._is_coded(reduced):
             return self._reduced_coding[:, encoded[rows]]
         return (np.arange(len(self.levels))[:, None] == encoded[rows]).astype(float)
 
@@ -188,6 +179,11 @@ def learn_factor(variable: Variable, columns: Columns) -> tuple[Factor, np.ndarr
             raise ValueError(
                 f"{variable.name!r} holds {value.dtype}. Write C({variable.name}) to make it a category, or "
                 f"make a number of it, as in I({variable.name}.dt.year)"
+            )
+        if is_text(value) and (pair := two_spellings(value.dropna().unique().tolist(), by_case=True)):
+            raise ValueError(
+                f"{variable.name!r} has two spellings of one label, {pair}. Make them the same, or write "
+                f"C({written(variable.name)}) to keep them apart"
             )
         value = Category(value)
     factor = Categorical(variable, value) if isinstance(value, Category) else Numeric(variable, value)

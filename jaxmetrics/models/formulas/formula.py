@@ -3,13 +3,14 @@
 import ast
 import functools
 import re
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from formulaic import Formula
 from formulaic.errors import FormulaicError
-from formulaic.parser.algos import tokenize
 
 from jaxmetrics.models.formulas.frames import suggestion
+from jaxmetrics.models.formulas.lagging import each_lag
 from jaxmetrics.models.formulas.syntax import Expression, Shielded
 
 Term = tuple[Expression, ...]
@@ -17,6 +18,8 @@ Term = tuple[Expression, ...]
 
 # formulaic reads these as the factor alone, and so would drop the power in silence.
 _LONE_POWER = re.compile(r"(?:(f\d+)|\( (f\d+) \)) (?:\^|\*\*)|(?<!: )(f\d+) [*:] \3\b(?! :)")
+_WORD = re.compile(r" ?((?P<name>[^\W\d][\w.]*)|\d+\.?\d*|\.\d+|\*\*|%in%|[<>=!]=|\S)")
+_TRAILER = re.compile(r"(?P<bracket>[(\[]|(?<!_) \()|\.[^\W\d]\w*")
 _MOST_PRODUCTS = 10**6
 
 
@@ -52,29 +55,64 @@ def read_outcome(text: Shielded, code: str) -> Expression:
     return outcome
 
 
+def _after_brackets(code: str, start: int) -> int:
+    depth = 0
+    for place in range(start, len(code)):
+        depth += (code[place] in "([{") - (code[place] in ")]}")
+        if not depth:
+            return place + 1
+    return len(code)
+
+
+def _words(code: str) -> Iterator[tuple[str, bool]]:
+    """The operators, numbers and factors of a right side, each with whether it is a factor."""
+    place = 0
+    while match := _WORD.match(code, place):
+        start, place = match.start(1), match.end()
+        if match[1] == "{":
+            place = _after_brackets(code, start)
+            yield code[start + 1 : place - 1], True
+            continue
+        while match["name"] and (more := _TRAILER.match(code, place)):
+            place = _after_brackets(code, more.end() - 1) if more["bracket"] else more.end()
+        yield code[start:place], bool(match["name"])
+
+
+def _refuse_operator(word: str) -> None:
+    if word == "|":
+        raise ValueError(
+            "| is reserved in formulas. For fixed effects, add C(name); for `or`, write I(a | b)"
+        )
+    if word in ("=", "~"):
+        raise ValueError(
+            f"{word} has no meaning among a formula's terms, and there is no syntax for instruments. For a "
+            "comparison, write I(a == b)"
+        )
+    if word in ("==", "!=", "<", ">", "<=", ">=", "&"):
+        raise ValueError(f"a comparison in a formula goes inside I(), as in I(a {word} b)")
+
+
 def _numbered(
     text: Shielded, code: str, others: list[str], names: tuple[str, ...]
 ) -> tuple[str, list[Expression]]:
     """The right side with each factor as `f0`, `f1` and so on, and the factors."""
     numbers: dict[Expression, int] = {}
 
-    def number(code: str) -> str:
-        factor = text.expression(code)
-        return f"f{numbers.setdefault(factor, len(numbers))}"
+    def sum_of(factors: Iterable[Expression]) -> str:
+        return " + ".join(f"f{numbers.setdefault(factor, len(numbers))}" for factor in factors)
 
-    words: list[str] = []
-    for token in tokenize(code):
-        word, kind = token.token, token.kind.value if token.kind else ""
+    found, words = list(_words(code)), []
+    for word, _ in () if text.advice else found:
+        _refuse_operator(word)
+    for word, is_factor in found:
         if word == ".":
-            word = f"( {' + '.join(number(text.alias(name)) for name in others) or '1'} )"
-        elif kind == "name" and text.restore(word) == word:
-            raise ValueError(f"the data has no column {word!r}{suggestion(word, names)}")
-        elif kind in ("name", "python"):
-            word = number(word)
-        elif "|" in word:
-            raise ValueError(
-                "| is reserved in formulas. For fixed effects, add C(name); for `or`, write I(a | b)"
-            )
+            word = f"( {sum_of(text.expression(text.alias(name)) for name in others) or '1'} )"
+        elif is_factor and re.fullmatch(r"[\w.]+", word) and text.restore(word) == word:
+            raise ValueError(f"the data has no column {word!r}{text.advice or suggestion(word, names)}")
+        elif is_factor:
+            factors = each_lag(text, word)
+            word = sum_of(factors) if len(factors) == 1 else f"( {sum_of(factors)} )"
+        _refuse_operator(word)
         words.append(word)
     return " ".join(words), list(numbers)
 
@@ -127,9 +165,7 @@ def parse(formula: str, names: tuple[str, ...], candidates: tuple[str, ...]) -> 
         terms = _terms(text, right, [name for name in candidates if name not in taken], names)
     except FormulaicError as error:
         reason = re.sub(r"`f\d+`", "a term", text.restore(str(error).splitlines()[0]))
-        raise ValueError(
-            f"cannot read the formula {formula!r}: {reason} A name with spaces or symbols goes in backticks"
-        ) from None
+        raise ValueError(f"cannot read the formula {formula!r}: {reason.rstrip('.')}{text.advice}") from None
     if not terms:
         raise ValueError(f"the formula {formula!r} has no terms")
     parsed = Parsed(outcome, terms)

@@ -16,6 +16,9 @@ import pandas as pd
 from formulaic.transforms import TRANSFORMS
 
 from jaxmetrics.models.formulas.frames import Frame, suggestion
+from jaxmetrics.models.formulas.lagging import OPERATORS
+from jaxmetrics.models.formulas.snapshots import snapshot
+from jaxmetrics.models.formulas.splines import b_spline
 from jaxmetrics.models.formulas.syntax import Expression
 
 
@@ -28,19 +31,14 @@ class Category:
     levels: Iterable[Any] | None = None
 
 
-@functools.wraps(TRANSFORMS["bs"])
-def _b_spline(x: Any, *args: Any, **options: Any) -> Any:
-    """As in R, the end polynomials continue beyond the boundary knots."""
-    return TRANSFORMS["bs"](x, *args, **({"extrapolation": "extend"} | options))
-
-
 _CONSTANTS = {"np": np, "pi": np.pi, "TRUE": True, "FALSE": False} | {
     name: TRANSFORMS[name] for name in ("contr", "Treatment", "Poly", "Sum", "Helmert", "Diff")
 }
 _FUNCTIONS = (
-    {name: TRANSFORMS[name] for name in ("I", "poly", "cr", "cc", "center", "scale", "standardize", "lag")}
+    {name: TRANSFORMS[name] for name in ("I", "poly", "cr", "cc", "center", "scale", "standardize")}
+    | dict.fromkeys(OPERATORS)  # these are read before the rest is evaluated
     | {name: value for name, value in vars(np).items() if isinstance(value, np.ufunc)}
-    | {"C": Category, "factor": Category, "bs": _b_spline, "where": np.where, "ifelse": np.where}
+    | {"C": Category, "factor": Category, "bs": b_spline, "where": np.where, "ifelse": np.where}
     | {"mean": np.mean, "median": np.median, "sd": functools.partial(np.std, ddof=1)}
 )
 
@@ -76,6 +74,10 @@ class Scope:
             if node.id not in bound:
                 self._resolve(node.id, node in called, frame, caller)
 
+    @property
+    def captured(self) -> dict[str, Any]:
+        return self._captured
+
     def _resolve(self, name: str, called: bool, frame: Frame, caller: Mapping[str, Any]) -> None:
         value = caller.get(name)
         # A caller's own `square` or `pi` wins, but `from math import log` would not work on a column.
@@ -89,7 +91,8 @@ class Scope:
             len(frame),
         )
         if name in caller and not per_row:
-            self._captured[name] = _Module(value.__name__) if isinstance(value, types.ModuleType) else value
+            is_module = isinstance(value, types.ModuleType)
+            self._captured[name] = _Module(caller[name].__name__) if is_module else snapshot(value)
         elif called and not hasattr(builtins, name):
             raise ValueError(f"the formula calls an unknown function {name!r}{suggestion(name, _FUNCTIONS)}")
         elif not called and name not in ("int", "float", "str", "bool"):

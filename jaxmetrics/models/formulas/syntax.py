@@ -3,14 +3,18 @@
 import ast
 import dataclasses
 import re
+import textwrap
 import unicodedata
 from collections.abc import Collection
+
+from jaxmetrics.models.formulas.logic import Elementwise, parse_expression, with_loose_logic
 
 _TEXT = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
 _TOKEN = re.compile(
     rf"""\bQ\((?P<patsy>{_TEXT})\)|(?P<text>{_TEXT})|`(?P<quoted>[^`]+)`"""
     r"|(?<![\w.])(?P<name>[^\W\d][\w.]*)(?P<call>\s*\(|\s*=(?!=))?"
 )
+_MOST_SHOWN = 200
 _ALIAS = re.compile(r"\b_[ct]\d+_\b")
 _SPELLING = re.compile(rf"{_TEXT}| \*\* |{_ALIAS.pattern}")
 
@@ -23,11 +27,13 @@ class Expression:
         name: The canonical spelling, as tables show it.
         source: The code.
         columns: Pairs of alias and column.
+        family: Such as `lag(x, 0:4)`, if it is one of several that were written at once.
     """
 
     name: str
     source: str
     columns: tuple[tuple[str, str], ...]
+    family: str = dataclasses.field(default="", compare=False)
 
     @property
     def is_column(self) -> bool:
@@ -35,7 +41,7 @@ class Expression:
 
     @property
     def tree(self) -> ast.expr:
-        return ast.parse(self.source, mode="eval").body
+        return parse_expression(self.source)
 
     def part(self, node: ast.expr) -> "Expression":
         return _expression(node, dict(self.columns))
@@ -96,17 +102,29 @@ class Shielded:
         known = self._columns | self._texts
         return re.sub(r"_[ct]\d+_", lambda match: known.get(match[0], match[0]), code)
 
+    @property
+    def advice(self) -> str:
+        """For a formula that cannot be read, if a column's name is the cause."""
+        bare = re.sub(r"`[^`]*`", "", self.formula)
+        odd = [name for name in self._names if not name.replace(".", "_").isidentifier() and name in bare]
+        odd = [name for name in odd if not name.isdecimal()]
+        return f". A name with spaces or symbols goes in backticks: `{max(odd, key=len)}`" if odd else ""
+
     def expression(self, code: str) -> Expression:
         """Read a stretch of `self.code`."""
-        source = _ALIAS.sub(lambda match: self._texts.get(match[0], match[0]), code.replace("^", "**"))
+        shown = textwrap.shorten(self.restore(code), _MOST_SHOWN, placeholder=" ...")
+        if re.search(r"\bI\( ?[\w.]+ ?=(?!=)", code):
+            raise ValueError(f"a comparison is written with ==; got {shown!r}")
         try:
-            node = ast.parse(source.strip(), mode="eval").body
-            return _expression(node, self._columns)
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            source = with_loose_logic(code.replace("^", "**"))
+            node = parse_expression(_ALIAS.sub(lambda match: self._texts.get(match[0], match[0]), source))
+            return _expression(Elementwise().visit(node), self._columns)
+        except (RecursionError, MemoryError):
             raise ValueError(
-                f"cannot read {self.restore(code).strip()!r} in the formula {self.formula!r}. "
-                "A name with spaces or symbols goes in backticks"
+                f"{shown!r} is nested too deeply for a formula; make it a column first"
             ) from None
+        except (SyntaxError, ValueError):
+            raise ValueError(f"cannot read {shown!r} in the formula {self.formula!r}{self.advice}") from None
 
     def sides(self) -> tuple[str, str]:
         """The code before and after the `~`. Another `~` inside brackets is Python's "not"."""

@@ -1,90 +1,33 @@
 """An expression evaluated on columns, in the same way for new rows as for those that it first saw."""
 
 import ast
-import functools
-from collections.abc import Callable, Mapping
-from types import CodeType
+import dataclasses
+import re
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from formulaic.transforms import TRANSFORMS
+from pandas.api.typing import SeriesGroupBy
 
-from jaxmetrics.models.formulas.frames import Frame, is_numeric, is_text, refuse_numbers_as_text
+from jaxmetrics.models.formulas.columns import (
+    Columns,
+    as_column,
+    gaps,
+    inputs_on_rows,
+    is_numeric,
+    numbers,
+    refuse_nonfinite,
+    refuse_numbers_as_text,
+    rows_where,
+)
+from jaxmetrics.models.formulas.evaluation import GUARDS, apply, called, compiled, uses_row_order
+from jaxmetrics.models.formulas.frames import Frame
 from jaxmetrics.models.formulas.functions import Scope
+from jaxmetrics.models.formulas.lagging import arguments_of, operator_of
+from jaxmetrics.models.formulas.probing import depends_on_other_rows
 from jaxmetrics.models.formulas.syntax import Expression
-
-Columns = Mapping[str, pd.Series]
-
-_ACROSS_ROWS = {"lag", "shift", "diff", "pct_change", "cumsum", "cumprod", "ffill", "bfill", "interpolate"}
-_WINDOWS = {"rolling", "expanding", "ewm"}
-_ABOUT_GAPS = {"fillna", "isna", "notna", "isnull", "notnull", "isnan", "nan_to_num"}
-
-
-def _called(node: ast.AST | None) -> str:
-    return getattr(node.func, "attr", getattr(node.func, "id", "")) if isinstance(node, ast.Call) else ""
-
-
-def _uses_row_order(node: ast.AST) -> bool:
-    receiver = getattr(getattr(node, "func", None), "value", None)
-    return _called(node) in _ACROSS_ROWS or _called(receiver) in _WINDOWS
-
-
-def _wrapped(function: str, *arguments: ast.expr) -> ast.Call:
-    return ast.Call(ast.Name(function, ast.Load()), list(arguments), [])
-
-
-class _Guard(ast.NodeTransformer):
-    """Make arithmetic work on floats and logic on booleans, and route calls through the variable's memory."""
-
-    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
-        cast = "_truth" if isinstance(node.op, ast.BitAnd | ast.BitOr) else "_number"
-        left: ast.expr = _wrapped(cast, self.visit(node.left))
-        if isinstance(node.op, ast.Pow):  # Python's integers have no limit, and 9^9^9 would never end
-            left = ast.BinOp(left, ast.Mult(), ast.Constant(1.0))
-        return ast.BinOp(left, node.op, _wrapped(cast, self.visit(node.right)))
-
-    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
-        cast = "_truth" if isinstance(node.op, ast.Invert) else "_number"
-        return ast.UnaryOp(node.op, _wrapped(cast, self.visit(node.operand)))
-
-    def visit_Call(self, node: ast.Call) -> ast.expr:
-        key = ast.Constant(ast.unparse(node))
-        self.generic_visit(node)
-        return ast.Call(ast.Name("_call", ast.Load()), [key, node.func, *node.args], node.keywords)
-
-    def visit_Lambda(self, node: ast.expr) -> ast.expr:
-        return node
-
-    visit_ListComp = visit_GeneratorExp = visit_DictComp = visit_SetComp = visit_Lambda
-
-
-def _number(value: Any) -> Any:
-    if isinstance(value, pd.Series) and is_text(value):
-        refuse_numbers_as_text("it", value)
-    return value.astype(float) if getattr(value, "dtype", np.dtype(float)).kind in "biu" else value
-
-
-def _truth(value: Any) -> Any:
-    return value != 0
-
-
-@functools.lru_cache(maxsize=1024)
-def _compiled(expression: Expression, whole: bool) -> tuple[CodeType, dict[str, str | Expression]]:
-    """The code and its inputs by alias. A lag or a `fillna` is an input: it must see the rows with gaps."""
-    inputs: dict[str, str | Expression] = dict(expression.columns)
-
-    class Lift(ast.NodeTransformer):
-        def visit_Call(self, node: ast.Call) -> ast.AST:
-            if not (_uses_row_order(node) or _called(node) in _ABOUT_GAPS):
-                return self.generic_visit(node)
-            alias = f"_lifted{len(inputs)}_"
-            inputs[alias] = expression.part(node)
-            return ast.Name(alias, ast.Load())
-
-    tree = expression.tree if whole else Lift().visit(expression.tree)
-    used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
-    code = compile(ast.fix_missing_locations(ast.Expression(_Guard().visit(tree))), "<formula>", "eval")
-    return code, {alias: source for alias, source in inputs.items() if alias in used}
 
 
 class Variable:
@@ -98,30 +41,58 @@ class Variable:
         if not expression.columns:
             raise ValueError(f"{self.name} uses no column of the data")
         self._memory: dict[str, Any] = {}
-        sources = _compiled(expression, whole)[1]
+        self._categories: dict[str, pd.CategoricalDtype] | None = None
+        self._neighbours, self._has_probed, self._is_bound = frame.neighbours, False, False
+        sources = compiled(expression, whole)[1]
         self._aliases = {
             alias: source if isinstance(source, str) else source.name for alias, source in sources.items()
         }
         self._lifted = {
-            source.name: Variable(source, frame, caller, whole=True)
+            source.name: _lift(source, frame, caller)
             for source in sources.values()
             if isinstance(source, Expression)
         }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """In a fit that 0.1.0 pickled, `lag` goes by rows."""
+        vars(self).update(
+            {"_categories": {}, "_neighbours": None, "_has_probed": True, "_is_bound": False} | state
+        )
+        if "_neighbours" not in state and self._whole and self._scope:
+            source = re.sub(r"(?<![\w.])lag\(", "_row_lag(", self.expression.source)
+            self.expression = dataclasses.replace(self.expression, source=source)
+            self._scope.captured["_row_lag"] = self._scope.captured.get("lag", TRANSFORMS["lag"])
 
     @property
     def inputs(self) -> list[str]:
         return list(self._aliases.values())
 
     @property
-    def uses_row_order(self) -> bool:
-        nodes = [] if self.expression.is_column else list(ast.walk(self.expression.tree))
-        return any(map(_uses_row_order, nodes)) and "groupby" not in map(_called, nodes)
+    def _nodes(self) -> list[ast.AST]:
+        return [] if self.expression.is_column else list(ast.walk(self.expression.tree))
 
     @property
     def looks_across_rows(self) -> bool:
         """Whether it takes values from other rows, within groups or not."""
-        nodes = list(ast.walk(self.expression.tree))
-        return any(map(_uses_row_order, nodes)) or "groupby" in map(_called, nodes)
+        return any(
+            uses_row_order(node) or operator_of(node) or called(node) == "groupby" for node in self._nodes
+        )
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is arithmetic and our own functions, which surely work row by row."""
+        return self._scope is None or not (
+            any(map(callable, self._scope.captured.values()))
+            or any(isinstance(node, ast.Attribute | ast.Subscript | ast.Lambda) for node in self._nodes)
+            or any(
+                isinstance(node, ast.Call) and called(node) not in self._scope.names() for node in self._nodes
+            )
+        )
+
+    @property
+    def has_bound_input(self) -> bool:
+        """Whether a lag or a `fillna` in it acts on values that depend on the other rows, as ranks do."""
+        return self._is_bound or any(lifted.has_bound_input for lifted in self._lifted.values())
 
     @property
     def has_learnt(self) -> bool:
@@ -137,7 +108,7 @@ class Variable:
         tree = self.expression.tree
         inner = (
             tree.args[0]
-            if isinstance(tree, ast.Call) and tree.args and _called(tree) in ("C", "factor")
+            if isinstance(tree, ast.Call) and tree.args and called(tree) in ("C", "factor")
             else tree
         )
         return self.expression.part(inner).name == name
@@ -145,18 +116,64 @@ class Variable:
     def read(self, frame: Frame, columns: dict[str, pd.Series]) -> None:
         """Add the inputs, on all the rows of `frame`, to `columns`."""
         for name in self.inputs:
-            if name in columns:
-                continue
             if lifted := self._lifted.get(name):
-                values = lifted({source: frame[source] for source in lifted.inputs})
-                columns[name] = Frame({name: values})[name]
+                columns[name] = lifted.on_frame(frame)  # each learns for itself, though another has its name
             else:
                 columns[name] = frame[name]
 
-    def __call__(self, columns: Columns) -> Any:
-        given = {alias: columns[name] for alias, name in self._aliases.items()}
+    def as_input(self, columns: Columns, seen: Callable[[Any], None] | None = None) -> pd.Series:
+        """The value as one column, for another variable to read."""
+        value = self(columns, seen)
+        value = value if type(value) is pd.Series else getattr(value, "__wrapped__", value)
+        if np.shape(value) != (len(next(iter(columns.values()))),):
+            raise ValueError(
+                f"{self.name} must be one plain column here. Put C(), poly() or a spline outside a lag"
+            )
+        return as_column(value)
+
+    def probe(self, columns: Columns, value: pd.Series) -> None:
+        """On the training rows, which are not kept for later."""
+
+        def comparable(columns: Columns) -> np.ndarray:
+            own = self.as_input(columns)
+            return numbers(self.name, own) if is_numeric(value) else pd.Index(value.unique()).get_indexer(own)
+
+        if not self._has_probed and not self.is_plain and len(value):
+            self._has_probed, self._is_bound = True, depends_on_other_rows(comparable, columns)
+
+    def on_frame(self, frame: Frame) -> pd.Series:
+        """On all its rows, with their gaps."""
+        inputs, groupings = read_inputs(frame, [self]), []
+        value = self.as_input(
+            inputs, lambda one: groupings.append(one) if isinstance(one, SeriesGroupBy) else None
+        )
+        if not any(map(uses_row_order, self._nodes)):
+            self.probe(inputs, value)
+        elif self._neighbours:
+            groups = groupings[0].ngroup().to_numpy() if groupings else None
+            self._neighbours.refuse_other_order(frame, groups, self.name)
+        return value
+
+    def _as_trained(self, name: str, column: pd.Series) -> pd.Series:
+        """A categorical column keeps the order and the codes that it first had."""
+        if (dtype := (self._categories or {}).get(name)) is None or column.dtype is dtype:
+            return column
+        unseen = pd.Index(list(column.dropna().unique())).difference(dtype.categories)
+        if len(unseen) and ".codes" in self.expression.source:
+            raise ValueError(f"{name} has a category that is not among the fit's: {unseen[0]!r}")
+        levels = dtype.categories.append(unseen) if len(unseen) else dtype.categories
+        return pd.Series(pd.Categorical.from_codes(levels.get_indexer(column), levels, dtype.ordered))
+
+    def __call__(self, columns: Columns, seen: Callable[[Any], None] | None = None) -> Any:
+        """`seen` is shown the result of each call."""
         if self._scope is None:
-            return next(iter(given.values()))
+            return columns[self.inputs[0]]
+        if self._categories is None:
+            kinds = {name: columns[name].dtype for name in self.inputs if columns[name].dtype == "category"}
+            self._categories = {
+                name: kind for name, kind in kinds.items() if kind.ordered or not self.is_plain
+            }
+        given = {alias: self._as_trained(name, columns[name]) for alias, name in self._aliases.items()}
         n = len(next(iter(given.values())))
 
         def call(key: str, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
@@ -164,20 +181,77 @@ class Variable:
                 return function(*arguments, _state=self._memory.setdefault(key, {}), **options)
             if key in self._memory:
                 return self._memory[key]
-            value = function(*arguments, **options)
+            value = apply(function, *arguments, **options)
             # A summary such as `x.mean()` belongs to the training rows.
             if pd.api.types.is_scalar(value) or (type(value) is np.ndarray and value.shape[:1] != (n,)):
                 self._memory[key] = value
+            if seen:
+                seen(value)
             return value
 
-        names = self._scope.names() | given | {"_call": call, "_number": _number, "_truth": _truth}
+        names = self._scope.names() | given | GUARDS | {"_call": call}
         # Elsewhere a NaN is reported with its count of rows. Here it would pass for a gap.
         fault = "raise" if self._whole else "ignore"
         try:
             with np.errstate(all="ignore"), np.errstate(invalid=fault, divide=fault):  # type: ignore[arg-type]
-                return eval(_compiled(self.expression, self._whole)[0], names)
+                return eval(compiled(self.expression, self._whole)[0], names)
         except Exception as error:
             for name in self.inputs:
                 if not is_numeric(columns[name]):
                     refuse_numbers_as_text(name, columns[name])
             raise ValueError(f"cannot evaluate {self.name}: {type(error).__name__}: {error}") from error
+
+
+class Lagged:
+    """`lag`, `lead` or `diff` of a variable, by time within unit."""
+
+    def __init__(self, expression: Expression, frame: Frame, caller: Mapping[str, Any]) -> None:
+        call = expression.tree
+        assert isinstance(call, ast.Call)
+        assert frame.neighbours is not None
+        values, periods = map(expression.part, arguments_of(call))
+        self.name, self._operator, self._neighbours = expression.name, operator_of(call), frame.neighbours
+        self._inner = Variable(values, frame, caller)
+        k = None if periods.columns else eval(periods.source, Scope(periods, frame, caller).names())
+        if not isinstance(k, int | float | np.number) or not -(2**31) < k < 2**31 or k != int(k):
+            raise ValueError(f"{self.name} needs a whole number of periods. Several are written lag(x, 1:4)")
+        self._periods = -int(k) if self._operator == "lead" else int(k)
+
+    has_learnt = True
+
+    @property
+    def has_bound_input(self) -> bool:
+        return self._inner.has_bound_input
+
+    def on_frame(self, frame: Frame) -> pd.Series:
+        earlier = self._neighbours.earlier(frame, self._periods, self.name)
+        inputs = read_inputs(frame, [self._inner])
+        known = ~gaps(inputs.values(), len(frame))
+        if not known.any():
+            return pd.Series(np.full(len(frame), np.nan))
+        values = self._inner.as_input(inputs := inputs_on_rows(inputs, rows_where(known)))
+        self._inner.probe(inputs, values)
+        if is_numeric(values) or self._operator == "diff":
+            refuse_nonfinite(self._inner.name, numbers(self._inner.name, values))
+        places = np.append(np.where(known, known.cumsum() - 1, -1), -1)
+
+        def at(rows: np.ndarray) -> pd.Series:
+            return as_column(pd.array(values, copy=False).take(places[rows], allow_fill=True))
+
+        if self._operator != "diff":
+            return at(earlier)
+        return pd.Series(numbers(self.name, at(np.arange(len(frame)))) - numbers(self.name, at(earlier)))
+
+
+def _lift(expression: Expression, frame: Frame, caller: Mapping[str, Any]) -> Variable | Lagged:
+    name = operator_of(expression.tree)
+    if name and name not in Scope(expression, frame, caller).captured:
+        return Lagged(expression, frame, caller)
+    return Variable(expression, frame, caller, whole=True)
+
+
+def read_inputs(frame: Frame, variables: Iterable[Variable]) -> dict[str, pd.Series]:
+    columns: dict[str, pd.Series] = {}
+    for variable in variables:
+        variable.read(frame, columns)
+    return columns

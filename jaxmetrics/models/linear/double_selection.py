@@ -14,7 +14,9 @@ from jaxmetrics.models.fits.least_squares import LinearRefitting
 from jaxmetrics.models.fits.mean import LinearMean
 from jaxmetrics.models.formulas.design import INTERCEPT
 from jaxmetrics.models.formulas.frames import Frame
+from jaxmetrics.models.formulas.snapshots import copying_options
 from jaxmetrics.models.formulas.terms import positions_of
+from jaxmetrics.models.samples.lags import declare_time
 from jaxmetrics.models.samples.problem import linear_problem
 from jaxmetrics.models.samples.vcov import VcovOptions
 
@@ -62,6 +64,7 @@ class DoubleSelectionFit(LinearRefitting):
         return self._table(level)[self._treated]
 
 
+@copying_options
 def double_selection(
     formula: str,
     data: Any,
@@ -71,6 +74,8 @@ def double_selection(
     weights: Any = None,
     vcov: str = "HC1",
     cluster: Any = None,
+    time: Any = None,
+    unit: Any = None,
 ) -> DoubleSelectionFit:
     """Keep each control that a LASSO finds for the outcome or for a treatment, then run OLS.
 
@@ -82,9 +87,11 @@ def double_selection(
         weights: Analytic weights.
         vcov: As for `ols`.
         cluster: A column. The penalties then allow for clustering too.
+        time, unit: As for `ols`.
     """
-    options = VcovOptions(vcov, cluster)
-    problem, design, X = linear_problem(formula, Frame(data), weights, None, options, wide=True)
+    frame = Frame(data)
+    options = VcovOptions(vcov, cluster, None, declare_time(frame, time, unit))
+    problem, design, X = linear_problem(formula, frame, weights, None, options, wide=True)
     sample, y = problem.sample, problem.y
 
     def marked(terms: str | Sequence[str]) -> np.ndarray:

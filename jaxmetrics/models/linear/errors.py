@@ -7,23 +7,27 @@ import jax
 import numpy as np
 import pandas as pd
 
+from jaxmetrics._arguments import checked_count
 from jaxmetrics.core import AR, ErrorStructure, Heteroskedastic, Omega, RandomEffects
 from jaxmetrics.core._groups import Groups
 from jaxmetrics.core.errors.known import Known, checked_omega
-from jaxmetrics.models.formulas.design import INTERCEPT, Design
-from jaxmetrics.models.formulas.factors import level_label, sorted_levels
-from jaxmetrics.models.formulas.frames import Frame, is_numeric, numbers
-from jaxmetrics.models.formulas.terms import term_index
-from jaxmetrics.models.samples.problem import side_design, side_variables
-from jaxmetrics.models.samples.sample import (
+from jaxmetrics.models.formulas.columns import (
     Rows,
-    Sample,
     gaps,
     inputs_on_rows,
+    is_numeric,
+    numbers,
     on_rows,
-    read_inputs,
     rows_where,
 )
+from jaxmetrics.models.formulas.design import INTERCEPT, Design
+from jaxmetrics.models.formulas.frames import Frame
+from jaxmetrics.models.formulas.labels import level_label, sorted_levels
+from jaxmetrics.models.formulas.terms import term_index
+from jaxmetrics.models.formulas.variables import read_inputs
+from jaxmetrics.models.samples.lags import declare_time
+from jaxmetrics.models.samples.problem import side_design, side_variables
+from jaxmetrics.models.samples.sample import Sample
 from jaxmetrics.models.samples.timeline import Timeline
 
 
@@ -38,9 +42,13 @@ class Binding:
     def __init__(self, errors: Any) -> None:
         self.errors = errors
 
-    @property
-    def timeline(self) -> Timeline:
-        return Timeline()
+    def declare_time(self, frame: Frame, time: Any, unit: Any) -> Timeline:
+        """From the call's options and the structure's own."""
+        return declare_time(frame, time, unit)
+
+    def sources(self, frame: Frame) -> list[str]:
+        """The columns from which some of those `needed` are made."""
+        return []
 
     def _per_row(self) -> dict[str, Any]:
         fields = {name: getattr(self.errors, name) for name in self.errors.columns}
@@ -110,6 +118,9 @@ class _VarianceFormulaBinding(Binding):
         inputs = read_inputs(frame, side_variables(self.errors.z, frame)[1].values())
         return [column.rename(name) for name, column in inputs.items()]
 
+    def sources(self, frame: Frame) -> list[str]:
+        return [column for term in side_variables(self.errors.z, frame)[1] for _, column in term.columns]
+
     def on(self, sample: Sample) -> ErrorStructure:
         self._design: Design
         self._design, Z = side_design(self.errors.z, sample)
@@ -164,12 +175,25 @@ class _GroupVarianceBinding(Binding):
 
 
 class _ARBinding(Binding):
-    @property
-    def timeline(self) -> Timeline:
-        return Timeline(self.errors.time, self.errors.unit)
+    _from_index = False
+
+    def declare_time(self, frame: Frame, time: Any, unit: Any) -> Timeline:
+        for role, given in {"time": time, "unit": unit}.items():
+            own = getattr(self.errors, role)
+            if not (
+                given is None or own is None or frame.option(role, given).equals(frame.option(role, own))
+            ):
+                raise ValueError(f"the call and AR give different columns as {role}=; give it once")
+        both = Timeline(self.errors.time, self.errors.unit).overridden(time, unit)
+        timeline = declare_time(frame, both.time, both.unit)
+        self.errors = self.errors.given({"time": timeline.time, "unit": timeline.unit})
+        self._from_index = timeline.from_index
+        return timeline
 
     def on(self, sample: Sample) -> ErrorStructure:
-        time, units = self.timeline.coordinates(sample, count_rows_left_out=True)
+        timeline = Timeline(self.errors.time, self.errors.unit, self._from_index)
+        reach = checked_count("order", self.errors.order, 1)
+        time, units = timeline.coordinates(sample, reach, count_rows_left_out=True)
         return self.errors.given({"time": time, "unit": Groups(units, units.max() + 1)})
 
     def describe(self) -> str:

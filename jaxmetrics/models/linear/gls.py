@@ -14,6 +14,7 @@ from jaxmetrics.models.fits.estimates import warned
 from jaxmetrics.models.fits.mean import LinearMean
 from jaxmetrics.models.formulas.frames import Frame
 from jaxmetrics.models.formulas.precedence import factorize_terms
+from jaxmetrics.models.formulas.snapshots import copying_options
 from jaxmetrics.models.linear.errors import bind
 from jaxmetrics.models.linear.gls_fit import GLSFit
 from jaxmetrics.models.samples.problem import linear_problem
@@ -40,8 +41,10 @@ def _fit(
 ) -> GLSFit:
     """Without a `limit` on the iterations, nothing is estimated."""
     frame, binding = Frame(data), bind(omega)
-    options = VcovOptions(vcov, cluster, lags, binding.timeline.overridden(time, unit))
-    problem, design, X = linear_problem(formula, frame, None, None, options, binding.needed(frame))
+    options = VcovOptions(vcov, cluster, lags, binding.declare_time(frame, time, unit))
+    problem, design, X = linear_problem(
+        formula, frame, None, None, options, binding.needed(frame), others=binding.sources(frame)
+    )
     sample, y = problem.sample, problem.y
     with jax.enable_x64(True):
         errors = prepare(binding.on(sample), len(sample))
@@ -79,6 +82,7 @@ def _fit(
     return warned(fit)
 
 
+@copying_options
 def gls(
     formula: str,
     data: Any,
@@ -102,6 +106,7 @@ def gls(
     return _fit(formula, data, omega, None, vcov, cluster, lags, time, unit)
 
 
+@copying_options
 def fgls(
     formula: str,
     data: Any,

@@ -15,10 +15,10 @@ from jaxmetrics.core.errors.known import prepare
 from jaxmetrics.core.gls import MAX_ITERATIONS, solve_feasible, solve_known, whitened
 from jaxmetrics.inference.sandwich import Covariance
 from jaxmetrics.models.fits.resampled import Refit
+from jaxmetrics.models.formulas.columns import Rows
 from jaxmetrics.models.formulas.frames import Frame
 from jaxmetrics.models.linear.errors import Binding
 from jaxmetrics.models.linear.fit import LinearFit
-from jaxmetrics.models.samples.sample import Rows
 from jaxmetrics.models.samples.vcov import Described, VcovOptions
 from jaxmetrics.report.figures import Figure, readable
 from jaxmetrics.report.table import Cell

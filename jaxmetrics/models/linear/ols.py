@@ -10,13 +10,14 @@ from jaxmetrics.inference import groupwise
 from jaxmetrics.models.fits.mean import LinearMean
 from jaxmetrics.models.formulas.design import INTERCEPT, Design
 from jaxmetrics.models.formulas.precedence import factorize_terms, has_precedence
+from jaxmetrics.models.formulas.snapshots import copying_options
 from jaxmetrics.models.linear.fit import LinearFit
 from jaxmetrics.models.methods.fitting import fit_formula, frame_of
 from jaxmetrics.models.methods.method import Cells, Figures, Method
+from jaxmetrics.models.samples.lags import declare_time
 from jaxmetrics.models.samples.problem import Problem
 from jaxmetrics.models.samples.stand_ins import condensed
 from jaxmetrics.models.samples.stream import Stream
-from jaxmetrics.models.samples.timeline import Timeline
 from jaxmetrics.models.samples.vcov import VcovOptions
 from jaxmetrics.solvers.partition import map_groups
 
@@ -62,6 +63,7 @@ class _LeastSquares(Method):
         return self.fit(problem, stream.design, X)
 
 
+@copying_options
 def ols(
     formula: str,
     data: Any,
@@ -89,7 +91,8 @@ def ols(
         vcov: `"iid"` (the default without clusters), `"HC0"` to `"HC3"`, or `"HAC"`.
         cluster: A column, or a list of two.
         lags: For HAC. By default `floor(4 (n/100)^(2/9))`.
-        time: The period of each row, for HAC and tests of serial correlation. By default, the rows' order.
+        time: The period of each row, for `lag`, HAC and tests of serial correlation. By default an index
+            of dates, or else the rows' order.
         unit: For a panel, the unit within which time runs.
         by: A column, or a list of them. Each group of rows then gets its own fit.
         progress: Whether a long run shows a bar.
@@ -101,5 +104,6 @@ def ols(
     >>> fit.coef.round(6).to_dict(), fit.se.round(3).to_dict()
     ({'Intercept': 1.0, 'x': 2.0}, {'Intercept': 1.183, 'x': 0.632})
     """
-    method = _LeastSquares(formula, VcovOptions(vcov, cluster, lags, Timeline(time, unit)))
-    return fit_formula(method, data, frame_of(data), weights, freq_weights, by, progress)
+    frame = frame_of(data)
+    method = _LeastSquares(formula, VcovOptions(vcov, cluster, lags, declare_time(frame, time, unit, by)))
+    return fit_formula(method, data, frame, weights, freq_weights, by, progress)

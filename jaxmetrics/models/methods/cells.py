@@ -12,15 +12,15 @@ import pandas as pd
 from jaxmetrics._progress import progress_bar
 from jaxmetrics.core import Status
 from jaxmetrics.core._fitting import quietly, warn_of_failure
+from jaxmetrics.models.formulas.columns import gaps, inputs_on_rows
 from jaxmetrics.models.formulas.design import Design
-from jaxmetrics.models.formulas.factors import sorted_levels
 from jaxmetrics.models.formulas.formula import Parsed
 from jaxmetrics.models.formulas.frames import Frame
 from jaxmetrics.models.formulas.functions import callers_names
-from jaxmetrics.models.formulas.variables import Variable
+from jaxmetrics.models.formulas.labels import sorted_levels
+from jaxmetrics.models.formulas.variables import Variable, read_inputs
 from jaxmetrics.models.methods.method import Cells, Figures, Method
 from jaxmetrics.models.samples.problem import Problem, outcome_values, pose
-from jaxmetrics.models.samples.sample import gaps, inputs_on_rows, read_inputs
 from jaxmetrics.solvers.partition import Partition
 
 
@@ -100,11 +100,6 @@ def pose_cells(
         problem, design, encoded = pose(
             method.formula, frame, first, weights, freq_weights, method.options, needed
         )
-        if keys and (ordered := [v.name for v in (*outcomes, *design.variables) if v.uses_row_order]):
-            raise ValueError(
-                f"{ordered[0]} would reach across the groups. Write it within them, as in "
-                f"x.groupby({keys[0].name}).shift()"
-            )
         rows = problem.sample.rows
         others = (outcome_values(outcomes[k], inputs_on_rows(inputs[k], rows)) for k in members[1:])
         Y = np.array([problem.y, *others]).T

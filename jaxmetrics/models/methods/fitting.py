@@ -8,7 +8,7 @@ from jaxmetrics.models.formulas.frames import Frame, is_lazy
 from jaxmetrics.models.methods.cells import fit_all, pose_cells
 from jaxmetrics.models.methods.grouped import Grouped
 from jaxmetrics.models.methods.method import Method
-from jaxmetrics.models.samples.problem import checked_outcome, pose
+from jaxmetrics.models.samples.problem import checked_outcome, pose, reserved_names
 from jaxmetrics.models.samples.source import Source
 from jaxmetrics.models.samples.stream import open_stream
 
@@ -22,17 +22,19 @@ def fit_formula(
     method: Method, data: Any, frame: Frame, weights: Any, freq_weights: Any, by: Any, progress: bool
 ) -> Any:
     """`frame` is `frame_of(data)`."""
-    keys = [] if by is None else [frame.option("by", given) for given in frame.several(by)]
+    keys = [frame.option("by", given) for given in frame.several(by)]
     needed = method.needed(frame)
     roles = [*method.options.columns(frame), *needed, *keys]
-    parsed = method.parse(frame, [weights, freq_weights, *(column.name for column in roles)])
+    parsed = method.parse(frame, reserved_names(frame, weights, freq_weights, roles))
     checked_outcome(method.formula, parsed)
     is_batch = by is not None or len(parsed.outcomes) > 1
     if is_lazy(data):
         if is_batch:
             raise ValueError("by= and several outcomes need the rows in memory; collect the data first")
         names = [str(column.name) for column in roles]
-        stream = open_stream(Source(data), method.formula, parsed, weights, freq_weights, names, progress)
+        source = Source(data)
+        source.header.neighbours = frame.neighbours
+        stream = open_stream(source, method.formula, parsed, weights, freq_weights, names, progress)
         with quietly():
             result = method.fit_stream(stream)
         return warned(result)

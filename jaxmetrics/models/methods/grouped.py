@@ -14,12 +14,13 @@ from jaxmetrics.inference.hypotheses import t_table
 from jaxmetrics.models.fits.batch import Batch, crossed, locate
 from jaxmetrics.models.fits.fit import Fit
 from jaxmetrics.models.fits.mean import LinearMean
+from jaxmetrics.models.formulas.columns import gaps, inputs_on_rows, rows_where
 from jaxmetrics.models.formulas.design import INTERCEPT
-from jaxmetrics.models.formulas.factors import level_label
 from jaxmetrics.models.formulas.frames import Frame
+from jaxmetrics.models.formulas.labels import level_label
 from jaxmetrics.models.formulas.terms import canonical, term_index
+from jaxmetrics.models.formulas.variables import read_inputs
 from jaxmetrics.models.methods.cells import Block, Layout, Results, fit_all, group_labels
-from jaxmetrics.models.samples.sample import gaps, inputs_on_rows, read_inputs, rows_where
 from jaxmetrics.report import estimates, plots
 from jaxmetrics.report.figures import Figure
 from jaxmetrics.report.table import Table
@@ -69,6 +70,9 @@ class Grouped(Batch):
             raise ValueError(f"there is no fit for {label!r}: {self._results.reasons[cell]}")
         return self._layout.fit(cell)
 
+    def _fits(self, cell: int) -> list[Fit]:
+        return list(result) if isinstance(result := self._cell(cell), Batch) else [result]
+
     def __getitem__(self, key: Any) -> Any:
         parts, depth = key if isinstance(key, tuple) else (key,), self._cell_index.nlevels
         cell = self._cell(locate(self._cell_index, parts[:depth]))
@@ -82,8 +86,7 @@ class Grouped(Batch):
     def __iter__(self) -> Iterator[Fit]:
         """The fits that did not fail."""
         for cell in np.flatnonzero(self._results.status == Status.CONVERGED).tolist():
-            result = self._cell(cell)
-            yield from result if isinstance(result, Batch) else [result]
+            yield from self._fits(cell)
 
     def _columns(self, level: float = 0.95) -> dict[str, np.ndarray]:
         coef, se, df = (self._results.figures[name].reshape(len(self), -1) for name in ("coef", "se", "df"))
@@ -140,9 +143,9 @@ class Grouped(Batch):
     def with_vcov(self, vcov: str | None = None, **options: Any) -> "Grouped":
         """The same estimates with another covariance. The options are those of one fit's `with_vcov`."""
         method = self._layout.method
-        if not method.covariance(self._layout.blocks[0].problem.sample):
+        if not method.covariance(sample := self._layout.blocks[0].problem.sample):
             raise ValueError("penalised coefficients have no valid standard errors")
-        method = dataclasses.replace(method, options=method.options.changed(vcov, **options))
+        method = dataclasses.replace(method, options=method.options.changed(sample, vcov, **options))
         layout = dataclasses.replace(self._layout, method=method)
         return Grouped(layout, fit_all(layout, progress=True))
 
@@ -158,7 +161,8 @@ class Grouped(Batch):
             rows = rows_where(~gaps(inputs.values(), len(frame)) & (groups >= 0))
             if not (n := len(groups[rows])):
                 return
-            X = LinearMean(block.design, sample.columns).matrix(inputs_on_rows(inputs, rows), n)
+            inputs = inputs_on_rows(inputs, rows)
+            X = LinearMean(block.design, sample.columns).matrix(inputs, n)
         partition = block.partition if frame is None else Partition(groups[rows], len(layout.groups))
         places, columns = (
             np.arange(len(table))[rows],
@@ -173,8 +177,11 @@ class Grouped(Batch):
                 coefs = self._results.figures["coef"][cell][:, columns]
                 if self._results.regular[cell] and (frame is None or not np.isnan(coefs).any()):
                     values = np.array([layout.method.values(c, X[own]) for c in np.nan_to_num(coefs)]).T
+                elif frame is None:
+                    values = self._cell(cell).fitted.to_numpy()
                 else:
-                    values = self._cell(cell).predict(frame and frame.take(places[own])).to_numpy()
+                    own_inputs = inputs_on_rows(inputs, own)
+                    values = np.array([fit._predicted(own_inputs, len(own))[0] for fit in self._fits(cell)]).T
                 table[places[own], outcome] = values.reshape(len(own), -1)
 
     def _by_row(self, table: np.ndarray, index: pd.Index, name: str) -> Any:

@@ -18,6 +18,7 @@ import numpy as np
 from jaxmetrics.models.formulas.formula import Parsed, read_outcome
 from jaxmetrics.models.formulas.frames import Frame, suggestion
 from jaxmetrics.models.formulas.functions import callers_names
+from jaxmetrics.models.formulas.logic import parse_expression
 from jaxmetrics.models.formulas.syntax import Expression, Shielded, checked_formula
 from jaxmetrics.models.nonlinear.curves import CURVES, Curve
 
@@ -26,6 +27,7 @@ _FUNCTIONS = (
     {name: getattr(jnp, name) for name in (*_ROW_WISE, "where", "clip", "sinc")}
     | {"ifelse": jnp.where, "I": lambda value: value, "sigmoid": jax.nn.sigmoid, "expit": jax.nn.sigmoid}
     | {"softplus": jax.nn.softplus, "erf": jax.lax.erf}
+    | {"log": lambda value, base=None: jnp.log(value) if base is None else jnp.log(value) / jnp.log(base)}
 )
 _PREFIXES = ("np.", "numpy.", "jnp.", "math.")
 
@@ -70,10 +72,6 @@ class Code:
             raise ValueError(f"cannot evaluate the formula: {error}") from error
 
 
-def _parse(source: str) -> ast.expr:
-    return ast.parse(source, mode="eval").body
-
-
 class _Translator(ast.NodeTransformer):
     def __init__(self, right: Expression, parameters: Collection[str], columns: Collection[str]) -> None:
         self.right, self.parameters, self.columns = right, parameters, columns
@@ -93,13 +91,13 @@ class _Translator(ast.NodeTransformer):
 
     def visit(self, node: ast.AST) -> Any:
         if isinstance(node, ast.expr) and self._is_feature(node):
-            return _parse(f"_X[:, {self._feature(node)}]")
+            return parse_expression(f"_X[:, {self._feature(node)}]")
         return super().visit(node)
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
         if node.id in self.parameters:
             self.used.add(node.id)
-            return _parse(f"_params[{node.id!r}]")
+            return parse_expression(f"_params[{node.id!r}]")
         # A variable left over from other code must not stand in for a parameter that `start` forgot.
         if node.id != "pi":
             known = [*self.columns, *self.parameters]
@@ -135,9 +133,12 @@ class _Translator(ast.NodeTransformer):
                     )
                 if self.thresholds.setdefault(name, self._feature(column)) != self._feature(column):
                     raise ValueError(f"the threshold {name} must be compared with one variable")
-            first, second = (ast.unparse(self.visit(_parse(ast.unparse(side)))) for side in (left, right))
-            parts.append(f"_number({ast.unparse(ast.Compare(_parse(first), [operator], [_parse(second)]))})")
-        return _parse(" * ".join(parts))
+            first, second = (
+                ast.unparse(self.visit(parse_expression(ast.unparse(side)))) for side in (left, right)
+            )
+            comparison = ast.Compare(parse_expression(first), [operator], [parse_expression(second)])
+            parts.append(f"_number({ast.unparse(comparison)})")
+        return parse_expression(" * ".join(parts))
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
         logic = {ast.BitAnd: "minimum", ast.BitOr: "maximum"}.get(type(node.op))
@@ -187,7 +188,7 @@ def _translated(
     left, code = text.sides()
     right, outcome = text.expression(code), read_outcome(text, left) if left else None
     if curve:
-        right = right.part(_parse(curve[0].code.format(f"({ast.unparse(curve[1])})")))
+        right = right.part(parse_expression(curve[0].code.format(f"({ast.unparse(curve[1])})")))
         formula = f"{outcome.name if outcome else ''} ~ {right.name}"
     translator = _Translator(right, names, columns)
     source = ast.unparse(ast.fix_missing_locations(translator.visit(right.tree)))

@@ -11,8 +11,8 @@ from jax import Array
 
 from jaxmetrics.core._mean import Program, trace_mean
 from jaxmetrics.models.fits.mean import Linearized, Mean
+from jaxmetrics.models.formulas.columns import Columns
 from jaxmetrics.models.formulas.design import Design
-from jaxmetrics.models.formulas.variables import Columns
 from jaxmetrics.models.nonlinear.equation import Code
 from jaxmetrics.models.nonlinear.parameters import Parameters
 from jaxmetrics.solvers.gauss_newton import flat_where_nan

@@ -9,18 +9,22 @@ import pandas as pd
 from jaxmetrics import core
 from jaxmetrics._arguments import checked_count
 from jaxmetrics.core.train import choose_optimizer, held_out_rows
+from jaxmetrics.models.formulas.columns import numbers
 from jaxmetrics.models.formulas.design import INTERCEPT
-from jaxmetrics.models.formulas.frames import Frame, numbers
+from jaxmetrics.models.formulas.frames import Frame
+from jaxmetrics.models.formulas.snapshots import copying_options
 from jaxmetrics.models.nonlinear.mean import NonlinearMean, OnVector
 from jaxmetrics.models.nonlinear.network import Scaled, mean_and_starts
 from jaxmetrics.models.nonlinear.network_fit import NetworkFit
 from jaxmetrics.models.nonlinear.parameters import Parameters
+from jaxmetrics.models.samples.lags import declare_time
 from jaxmetrics.models.samples.problem import linear_problem
 from jaxmetrics.models.samples.vcov import VcovOptions
 
 _DECAY_TIMES_ROWS = 0.02
 
 
+@copying_options
 def neural_net(
     formula: str,
     data: Any,
@@ -35,6 +39,8 @@ def neural_net(
     mean: Callable[[Any, Any], Any] | None = None,
     start: Any = None,
     weights: Any = None,
+    time: Any = None,
+    unit: Any = None,
     **training: Any,
 ) -> NetworkFit:
     """Fit `a0 + a'z + sum g G(c + d'z)`, where `z` is the formula's terms, standardised.
@@ -53,19 +59,24 @@ def neural_net(
         mean: In place of the network, your own `mean(params, Z)`, such as a Flax model's `apply`.
         start: Its parameters, or a function that makes them from a JAX key.
         weights: Analytic weights.
+        time, unit: As for `ols`.
         training: `patience`, `max_iterations`, `batch_size` and `progress`, as for `core.train`.
     """
     frame = Frame(data)
     marks = [] if isinstance(holdout, int | float) else [frame.option("holdout", holdout)]
-    problem, design, X = linear_problem(formula, frame, weights, None, VcovOptions(), marks, wide=True)
+    options = VcovOptions(timeline=declare_time(frame, time, unit))
+    problem, design, X = linear_problem(formula, frame, weights, None, options, marks, wide=True)
     sample, first = problem.sample, int(INTERCEPT in design.names)
     if X.shape[1] == first:
         raise ValueError("a network needs at least one regressor")
+    # Training takes the rows in order of time, so that their order in the data does not matter.
+    order = options.timeline.order(sample)
     held_out = held_out_rows(
-        numbers("holdout", sample.option("holdout", holdout)) if marks else holdout, len(X), seed
+        numbers("holdout", sample.option("holdout", holdout))[order] if marks else holdout, len(X), seed
     )
 
-    table, shares = np.column_stack([X[:, first:], problem.y])[~held_out], sample.weights[~held_out]
+    trained = order[~held_out]
+    table, shares = np.column_stack([X[:, first:], problem.y])[trained], sample.weights[trained]
     centers = np.average(table, 0, shares)
     sizes = np.where(np.ptp(table, 0) > 0, np.sqrt(np.average((table - centers) ** 2, 0, shares)), 1)
     sizes[:-1][np.ptp(table[:, :-1], 0) == 0] = np.inf  # or the untrained weights of a constant would count
@@ -82,9 +93,9 @@ def neural_net(
     solution = core.train(
         scaled.standard,
         [parameters.unflatten(parameters.flatten(one)) for one in starts],
-        scaled.inputs(X),
-        (problem.y - centers[-1]) / sizes[-1],
-        weights=sample.weights,
+        scaled.inputs(X[order]),
+        (problem.y[order] - centers[-1]) / sizes[-1],
+        weights=sample.weights[order],
         optimizer=optimizer,
         weight_decay=parameters.unflatten(decay, whole=False),
         holdout=held_out,
@@ -116,7 +127,7 @@ def neural_net(
         float(solution.loss * variance),
         float(solution.holdout_loss * variance),
         int(solution.iterations),
-        held_out,
+        held_out[np.argsort(order)],
         pd.DataFrame(runs, pd.Index(seed_range, name="seed")),
         description,
     )

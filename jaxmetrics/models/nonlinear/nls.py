@@ -10,6 +10,7 @@ import pandas as pd
 from jaxmetrics._arguments import checked_count
 from jaxmetrics.core.nls import MAX_ITERATIONS
 from jaxmetrics.models.formulas.frames import Frame
+from jaxmetrics.models.formulas.snapshots import copying_options
 from jaxmetrics.models.methods.fitting import fit_formula
 from jaxmetrics.models.nonlinear.curves import Curve
 from jaxmetrics.models.nonlinear.equation import Equation, from_formula, ready_made
@@ -17,7 +18,7 @@ from jaxmetrics.models.nonlinear.mean import OnVector
 from jaxmetrics.models.nonlinear.mean_function import from_function
 from jaxmetrics.models.nonlinear.method import Nonlinear
 from jaxmetrics.models.nonlinear.parameters import Parameters
-from jaxmetrics.models.samples.timeline import Timeline
+from jaxmetrics.models.samples.lags import declare_time
 from jaxmetrics.models.samples.vcov import VcovOptions
 
 _TRIM = 0.05
@@ -90,6 +91,7 @@ def nonlinear_method(
     )
 
 
+@copying_options
 def nls(
     model: str | Callable[[Any, Any], Any],
     data: Any,
@@ -113,7 +115,7 @@ def nls(
     max_iterations: int = MAX_ITERATIONS,
     progress: bool = True,
 ) -> Any:
-    """Minimise `sum w (y - m(b, x))^2`. Weights, covariances, `by` and `progress` are as for `ols`.
+    """Minimise `sum w (y - m(b, x))^2`. Weights, covariances, time, `by` and `progress` are as for `ols`.
 
     Args:
         model: A formula such as `"y ~ b1 + b2 * x^b3"`; one of `"y ~ power(x)"`, `"y ~ exponential(x)"` and
@@ -136,7 +138,8 @@ def nls(
     >>> fit.coef.round(6).to_dict()
     {'k': 0.693147, 'a': 8.0}
     """
-    frame, options = Frame(data), VcovOptions(vcov, cluster, lags, Timeline(time, unit))
+    frame = Frame(data)
+    options = VcovOptions(vcov, cluster, lags, declare_time(frame, time, unit, by))
     method = nonlinear_method(
         model, frame, options, start, outcome, starts, bounds, fixed, thresholds, trim, seed, max_iterations
     )

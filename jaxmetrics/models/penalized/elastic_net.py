@@ -5,12 +5,15 @@ from typing import Any
 import numpy as np
 
 from jaxmetrics._arguments import shaped
+from jaxmetrics.models.formulas.snapshots import copying_options
 from jaxmetrics.models.methods.fitting import fit_formula, frame_of
 from jaxmetrics.models.penalized.folding import Folding
 from jaxmetrics.models.penalized.method import RULES, Penalized
+from jaxmetrics.models.samples.lags import declare_time
 from jaxmetrics.models.samples.vcov import VcovOptions
 
 
+@copying_options
 def elastic_net(
     formula: str,
     data: Any,
@@ -21,6 +24,7 @@ def elastic_net(
     select: str = "min",
     groups: Any = None,
     time: Any = None,
+    unit: Any = None,
     seed: int = 0,
     weights: Any = None,
     freq_weights: Any = None,
@@ -40,7 +44,8 @@ def elastic_net(
         cv: A number of folds; a column of fold labels; or for ridge `"loo"`, exact leave-one-out.
         select: `"min"` or `"1se"` of the cross-validated error, or `"aic"` or `"bic"`, which need no folds.
         groups: A column whose rows stay together in one fold.
-        time: A column. Each fold is then a stretch of time, predicted from those before it.
+        time, unit: As for `ols`. Unless `cv` or `groups` sets the folds, each is then a stretch of time,
+            predicted from those before it.
         seed: For the folds.
         penalty_factor: `f`: a dict by term (1 for the rest; 0 leaves a term unpenalised), or one per column.
         standardize: Whether `s` is a column's standard deviation, or 1. Coefficients are in the data's units.
@@ -52,14 +57,22 @@ def elastic_net(
     """
     if select not in RULES:
         raise ValueError(f"select must be one of {', '.join(RULES)}; got {select!r}")
-    ratios, folding = (
-        np.unique(shaped("l1_ratio", l1_ratio, (), ("R",))) * 1.0,
-        Folding(cv, groups, time, seed),
-    )
+    frame, ratios = frame_of(data), np.unique(shaped("l1_ratio", l1_ratio, (), ("R",))) * 1.0
+    timeline = declare_time(frame, time, unit, by)
+    folding = Folding(cv, groups, None, seed).following(timeline, frame)
     method = Penalized(
-        formula, VcovOptions(), lam, ratios, folding, select, penalty_factor, standardize, adaptive, refit
+        formula,
+        VcovOptions(timeline=timeline),
+        lam,
+        ratios,
+        folding,
+        select,
+        penalty_factor,
+        standardize,
+        adaptive,
+        refit,
     )
-    return fit_formula(method, data, frame_of(data), weights, freq_weights, by, progress)
+    return fit_formula(method, data, frame, weights, freq_weights, by, progress)
 
 
 def lasso(formula: str, data: Any, lam: Any = None, **options: Any) -> Any:

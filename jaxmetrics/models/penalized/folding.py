@@ -10,8 +10,12 @@ import pandas as pd
 from jaxmetrics._arguments import checked_count
 from jaxmetrics.core._folds import shuffled_folds
 from jaxmetrics.core.cross_validate import LEAVE_ONE_OUT
+from jaxmetrics.models.formulas.frames import Frame
+from jaxmetrics.models.formulas.labels import label_codes
+from jaxmetrics.models.samples.clock import read_times
 from jaxmetrics.models.samples.sample import Sample
 from jaxmetrics.models.samples.stream import Stream
+from jaxmetrics.models.samples.timeline import Timeline
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,36 +29,47 @@ class Folding:
     def column(self) -> tuple[str, Any] | None:
         """The option that sets the folds from a column, and its value."""
         labelled = np.ndim(self.cv) > 0 or (isinstance(self.cv, str) and self.cv != LEAVE_ONE_OUT)
-        if self.groups is not None and (labelled or self.time is not None):
-            raise ValueError(f"give {'labels in cv=' if labelled else 'time='} or groups=, not both")
+        if self.groups is not None and labelled:
+            raise ValueError("give labels in cv= or groups=, not both")
         roles = {"cv": self.cv if labelled else None, "groups": self.groups, "time": self.time}
         return next(((role, given) for role, given in roles.items() if given is not None), None)
 
-    def _of_values(self, role: str, distinct: pd.Index, name: Any) -> tuple[np.ndarray, str]:
-        """The fold of each of a column's sorted values, and a description."""
+    def following(self, timeline: Timeline, frame: Frame) -> "Folding":
+        """With folds that run forward in time, unless the options ask for others."""
+        if self.groups is not None or (isinstance(self.cv, str) and self.cv == LEAVE_ONE_OUT):
+            return self
+        if timeline.from_index:
+            dates = frame.option("time", timeline.time)
+            is_short = len(frame) and isinstance(self.cv, int) and dates.nunique() <= self.cv
+            if self.column is not None or is_short or dates.hasnans:
+                return self
+        return dataclasses.replace(self, time=timeline.time)
+
+    def _codes(self, column: pd.Series) -> tuple[np.ndarray, int]:
+        """Each row's rank among the column's values, and their count."""
+        if self.column and self.column[0] == "time" and not isinstance(column.dtype, pd.CategoricalDtype):
+            times = read_times(column)
+            return times.codes, len(times.distinct)
+        codes, distinct = label_codes(column, sort=True)
+        return codes, len(distinct)
+
+    def _of_rows(self, role: str, column: pd.Series) -> tuple[np.ndarray, str]:
+        """The fold of each of a column's values, and a description."""
+        (codes, size), name = self._codes(column), column.name
         if role == "cv":
-            return np.arange(len(distinct)), f"{len(distinct)} given folds"
+            return codes, f"{size} given folds"
         count = checked_count("cv", self.cv, 2) + (role == "time")
-        if len(distinct) < count:
-            raise ValueError(
-                f"{self.cv} folds need {count} different values of {name}; there are {len(distinct)}"
-            )
+        if size < count:
+            raise ValueError(f"{self.cv} folds need {count} different values of {name}; there are {size}")
         if role == "groups":
-            return shuffled_folds(len(distinct), count, self.seed), f"{self.cv} folds by {name}"
-        if distinct.dtype.kind not in "iufmM" and not isinstance(
-            distinct.dtype, pd.PeriodDtype | pd.CategoricalDtype
-        ):
-            raise ValueError(f"time {name!r} holds {distinct.dtype}, which has no order in time")
-        return np.arange(len(distinct)) * count // len(distinct), f"{self.cv} folds forward in {name}"
+            return shuffled_folds(size, count, self.seed)[codes], f"{self.cv} folds by {name}"
+        return codes * count // size, f"{self.cv} folds forward in {name}"
 
     def on(self, sample: Sample) -> tuple[Any, str]:
         """`folds` for `core.cross_validate`, and their description."""
         if self.column is None:
             return self.cv, "leave-one-out" if self.cv == LEAVE_ONE_OUT else f"{self.cv} folds"
-        column = sample.option(*self.column)
-        codes, distinct = pd.factorize(column, sort=True)
-        folds, description = self._of_values(self.column[0], distinct, column.name)
-        return folds[codes], description
+        return self._of_rows(self.column[0], sample.option(*self.column))
 
     def on_stream(self, stream: Stream) -> tuple[Callable[[Sample], np.ndarray], int, str]:
         """The same folds, as a function to call on each batch in turn; their count; their description."""
@@ -77,8 +92,8 @@ class Folding:
             seen.append(sample.option(*option).drop_duplicates())
             if sum(map(len, seen)) > 2 * len(seen[0]):
                 seen = [pd.concat(seen).drop_duplicates()]
-        distinct = pd.factorize(pd.concat(seen), sort=True)[1]
-        folds, description = self._of_values(option[0], distinct, option[1])
+        values = pd.concat(seen).drop_duplicates().reset_index(drop=True)
+        distinct, (folds, description) = pd.Index(values), self._of_rows(option[0], values)
         return (
             lambda sample: folds[distinct.get_indexer(sample.option(*option))],
             int(folds.max()) + 1,

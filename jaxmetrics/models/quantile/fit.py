@@ -148,7 +148,10 @@ class QuantileFit(Collinear, Fit):
 
     def with_vcov(self, vcov: str | None = None, *, cluster: Any = None) -> "QuantileFit":
         """The same estimates with `"nid"`, `"ker"` or `"iid"` errors."""
-        options, known = VcovOptions(vcov, cluster), self._errors.beside
+        options, known = (
+            self._errors.options.changed(self._problem.sample, vcov, cluster),
+            self._errors.beside,
+        )
         beside = (
             None if known is None or checked_method(options) != "nid" else known[self._k :: len(known) // 2]
         )

@@ -109,7 +109,8 @@ class QuantileProcess(AcrossQuantiles, Resampled):
         return pd.DataFrame(self._errors.joint(list(range(len(self._names)))), index, index)
 
     def with_vcov(self, vcov: str | None = None, *, cluster: Any = None) -> "QuantileProcess":
-        return dataclasses.replace(self, _all=self._all.with_errors(VcovOptions(vcov, cluster)))
+        options = self._errors.options.changed(self._problem.sample, vcov, cluster)
+        return dataclasses.replace(self, _all=self._all.with_errors(options))
 
     def predict(self, new_data: Any = None, *, rearrange: bool = False) -> pd.DataFrame:
         """A column per quantile. To `rearrange` sorts each row, so that the quantiles do not cross."""

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from jaxmetrics._arguments import checked, shaped
-from jaxmetrics.models.fits.batch import crossed
+from jaxmetrics.models.fits.batch import crossed, near_index
 from jaxmetrics.models.formulas.frames import Frame
+from jaxmetrics.models.formulas.snapshots import copying_options
 from jaxmetrics.models.methods.fitting import fit_formula, frame_of
 from jaxmetrics.models.methods.method import Method
 from jaxmetrics.models.nonlinear.curves import CURVES
@@ -17,6 +18,7 @@ from jaxmetrics.models.nonlinear.nls import nonlinear_method
 from jaxmetrics.models.quantile.errors import checked_method
 from jaxmetrics.models.quantile.fit import PENALIZED
 from jaxmetrics.models.quantile.method import LinearQuantile, NonlinearQuantile, PenalizedQuantile
+from jaxmetrics.models.samples.lags import declare_time
 from jaxmetrics.models.samples.vcov import VcovOptions
 
 _CURVE = re.compile(rf"~\s*({'|'.join(CURVES)})\([^~]*\)\s*$")
@@ -26,6 +28,7 @@ def _distinct(name: str, given: Any) -> np.ndarray:
     return pd.unique(shaped(name, given, (), ("L",)).astype(float).reshape(-1))
 
 
+@copying_options
 def quantreg(
     formula: Any,
     data: Any,
@@ -39,6 +42,8 @@ def quantreg(
     penalty_factor: Any = None,
     standardize: bool = True,
     start: Any = None,
+    time: Any = None,
+    unit: Any = None,
     by: Any = None,
     progress: bool = True,
     **nonlinear: Any,
@@ -47,7 +52,7 @@ def quantreg(
 
     Args:
         formula: As for `ols`; or, with `start` or a ready-made curve, as for `nls`.
-        data, weights, freq_weights, by, progress: As for `ols`.
+        data, weights, freq_weights, time, unit, by, progress: As for `ols`.
         tau: One or more quantiles, strictly between 0 and 1.
         vcov: `"nid"` (the default), `"ker"` or `"iid"`.
         cluster: A column.
@@ -66,9 +71,9 @@ def quantreg(
     taus = checked(
         "tau", _distinct("tau", tau), float, lambda t: (t > 0) & (t < 1), "strictly between 0 and 1"
     )[0]
-    labels, options = pd.Index(taus, name="tau") if np.ndim(tau) else None, VcovOptions(vcov, cluster)
+    labels, frame = near_index(taus, "tau") if np.ndim(tau) else None, frame_of(data)
+    options = VcovOptions(vcov, cluster, None, declare_time(frame, time, unit, by))
     checked_method(options)
-    frame = frame_of(data)
     is_curve = isinstance(formula, str) and _CURVE.search(formula) and ready_made(formula, frame.names)
     if unknown := nonlinear.keys() - {"bounds", "fixed", "starts", "outcome"}:
         raise TypeError(f"quantreg has no option {min(unknown)!r}")
@@ -82,7 +87,7 @@ def quantreg(
         method = NonlinearQuantile(mean.formula, options, taus, labels, mean)
     elif lam is not None:
         lams = _distinct("lam", lam)
-        labels = crossed(pd.Index(lams, name="lam") if np.ndim(lam) else None, labels)
+        labels = crossed(near_index(lams, "lam") if np.ndim(lam) else None, labels)
         method = PenalizedQuantile(formula, options, taus, labels, lams, penalty_factor, standardize)
     else:
         method = LinearQuantile(formula, options, taus, labels)

@@ -49,10 +49,12 @@ def solve_stream(
     )
     analytic, positive, negative = stream.reader.weights is not None, 0.0, 0.0
 
-    def read(purpose: str = "quantiles") -> Iterator[Rows]:
-        return with_noise((X, one.y, one.sample.weights) for one, X in stream.batches(purpose))
+    def read(purpose: str = "quantiles", in_order: bool = True) -> Iterator[Rows]:
+        return with_noise(
+            (X, one.y, one.sample.weights) for one, X in stream.batches(purpose, in_order=in_order)
+        )
 
-    for rows in read("subsample"):
+    for rows in read("subsample", in_order=False):
         subsample.add(rows)
         plain.add(table := np.column_stack([rows.X, rows.y]), rows.weights)
         if analytic:

@@ -1,21 +1,22 @@
 """A linear model's formula and data, turned into checked arrays."""
 
 import dataclasses
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from jaxmetrics.models.formulas.columns import Columns, inputs_on_rows
 from jaxmetrics.models.formulas.design import Design, learn_design
 from jaxmetrics.models.formulas.factors import Numeric
 from jaxmetrics.models.formulas.formula import Parsed, parse
 from jaxmetrics.models.formulas.frames import Frame
 from jaxmetrics.models.formulas.functions import Category, callers_names
 from jaxmetrics.models.formulas.syntax import Expression, checked_formula
-from jaxmetrics.models.formulas.variables import Columns, Variable
-from jaxmetrics.models.samples.sample import Sample, gaps, inputs_on_rows, read_inputs, select_rows
-from jaxmetrics.models.samples.timeline import Timeline
+from jaxmetrics.models.formulas.variables import Variable, read_inputs
+from jaxmetrics.models.samples.sample import Sample, select_rows
 from jaxmetrics.models.samples.vcov import VcovOptions
 
 
@@ -33,9 +34,19 @@ class Problem:
         return Problem(self.formula, self.outcome, y[places], self.sample.subset(places, total))
 
 
-def read_formula(formula: str, frame: Frame, reserved: Iterable[Any] = ()) -> Parsed:
-    """`.` leaves out the `reserved` columns, which have another role."""
-    taken = {name for name in reserved if isinstance(name, str)}
+def reserved_names(frame: Frame, weights: Any, freq_weights: Any, roles: Iterable[pd.Series]) -> list[str]:
+    """The data's columns that have another role than that of a regressor."""
+    weighting = [frame.option("weights", given) for given in (weights, freq_weights) if given is not None]
+    return [
+        unicodedata.normalize("NFC", str(column.name))
+        for column in (*weighting, *roles)
+        if frame.holds(column)
+    ]
+
+
+def read_formula(formula: str, frame: Frame, reserved: Iterable[str] = ()) -> Parsed:
+    """`.` leaves out the `reserved` columns."""
+    taken = set(reserved)
     return parse(
         checked_formula(formula), frame.names, tuple(name for name in frame.columns if name not in taken)
     )
@@ -62,25 +73,6 @@ def outcome_values(variable: Variable, columns: Columns) -> np.ndarray:
     return values[0]
 
 
-def refuse_misplaced_lags(variables: Iterable[Variable], frame: Frame, timeline: Timeline) -> None:
-    """A lag in a formula takes the row above, which is wrong if `time` or `unit` says that it is another."""
-    ordered = [variable.name for variable in variables if variable.uses_row_order]
-    if not ordered or not (columns := timeline.columns(frame)):
-        return
-    ones = np.ones(len(frame))
-    if (
-        gaps(columns, len(frame)).any()
-        or (
-            np.diff(timeline.periods(Sample(frame, slice(None), {}, ones, ones, None, {}, None), reach=1))
-            != 1
-        ).any()
-    ):
-        raise ValueError(
-            f"{ordered[0]} goes by the order of the rows, but they are not consecutive periods of one unit. "
-            "Sort them and fill the gaps, or make it a column first"
-        )
-
-
 def pose(
     formula: str,
     frame: Frame,
@@ -96,7 +88,6 @@ def pose(
         raise ValueError("several outcomes are for ols, nls, quantreg and the penalised models")
     caller = callers_names()
     outcome, variables = Variable(expression, frame, caller), variables_of(parsed, frame, caller)
-    refuse_misplaced_lags([outcome, *variables.values()], frame, options.timeline)
     others = [*options.columns(frame), *needed]
     sample = select_rows(frame, [outcome, *variables.values()], weights, freq_weights, others)
     problem = Problem(
@@ -120,13 +111,11 @@ def linear_problem(
     options: VcovOptions,
     needed: Sequence[pd.Series] = (),
     wide: bool = False,
+    others: Iterable[str] = (),
 ) -> tuple[Problem, Design, np.ndarray]:
-    """A `wide` model may have more columns than rows."""
-    parsed = read_formula(
-        formula,
-        frame,
-        [weights, freq_weights, *(c.name for c in options.columns(frame)), *(c.name for c in needed if wide)],
-    )
+    """A `wide` model may have more columns than rows. `.` leaves out the `others` too."""
+    reserved = reserved_names(frame, weights, freq_weights, [*options.columns(frame), *needed])
+    parsed = read_formula(formula, frame, [*reserved, *others])
     problem, design, encoded = pose(formula, frame, parsed, weights, freq_weights, options, needed)
     if not wide:
         refuse_too_few_rows(problem.sample, len(design.names), design.terms)

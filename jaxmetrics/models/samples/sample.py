@@ -10,49 +10,23 @@ import pandas as pd
 from jaxmetrics.core._groups import Groups
 from jaxmetrics.core._regression import Regression
 from jaxmetrics.inference.sandwich import Covariance, sandwich
-from jaxmetrics.models.formulas.factors import refuse_nonfinite
-from jaxmetrics.models.formulas.frames import Frame, numbers
-from jaxmetrics.models.formulas.variables import Columns, Variable
-
-Rows = np.ndarray | slice
-
-
-def read_inputs(frame: Frame, variables: Iterable[Variable]) -> dict[str, pd.Series]:
-    columns: dict[str, pd.Series] = {}
-    for variable in variables:
-        variable.read(frame, columns)
-    return columns
-
-
-def gaps(columns: Iterable[pd.Series], n: int) -> np.ndarray:
-    missing = np.zeros(n, bool)
-    for column in columns:
-        missing |= pd.isna(column.array)
-    return missing
+from jaxmetrics.models.formulas.columns import (
+    Columns,
+    Rows,
+    gaps,
+    inputs_on_rows,
+    numbers,
+    on_rows,
+    rows_where,
+)
+from jaxmetrics.models.formulas.frames import Frame
+from jaxmetrics.models.formulas.labels import label_codes
+from jaxmetrics.models.formulas.snapshots import snapshot
+from jaxmetrics.models.formulas.variables import Variable, read_inputs
 
 
-def rows_where(keep: np.ndarray) -> Rows:
-    return slice(None) if keep.all() else np.flatnonzero(keep)
-
-
-def on_rows(column: pd.Series, rows: Rows) -> pd.Series:
-    if isinstance(rows, slice):
-        return column
-    column = pd.Series(column.array[rows], name=column.name, copy=False)
-    return column.astype(bool) if column.dtype.kind == "b" else column
-
-
-def inputs_on_rows(columns: Columns, rows: Rows) -> dict[str, pd.Series]:
-    """An infinite input is refused here, because a term such as `I(x > 0)` would hide it."""
-    kept = {name: on_rows(column, rows) for name, column in columns.items()}
-    for name, column in kept.items():
-        if column.dtype.kind == "f":
-            refuse_nonfinite(name, column.to_numpy())
-    return kept
-
-
-def groups_of(column: Any) -> Groups:
-    codes, distinct = pd.factorize(column)
+def groups_of(column: pd.Series) -> Groups:
+    codes, distinct = label_codes(column)
     return Groups(codes, len(distinct))
 
 
@@ -119,6 +93,10 @@ class Sample:
                 f"{role} {column.name!r} is missing in {count} of the fit's rows; fit again without them"
             )
         return on_rows(column, self.rows)
+
+    def carried(self, given: Any) -> Any:
+        """An option given after the fit, in a form that later edits do not reach and that a pickle keeps."""
+        return snapshot(given) if self.stream else self.frame.carried(snapshot(given))
 
     def sandwich(self, fit: Regression, kind: str, clusters: Sequence[Any]) -> Covariance:
         return sandwich(fit, kind, [groups_of(self.option("cluster", given)) for given in clusters])
@@ -190,4 +168,5 @@ def select_rows(
         "with missing values": int(missing.sum()),
         "of weight zero": int(n - missing.sum() - len(values)),
     }
+    frame.finish_reading()
     return Sample(frame, rows, inputs_on_rows(inputs, rows), values, counts_used, weighting, left_out, None)

@@ -11,6 +11,7 @@ from jaxmetrics.core._condensing import Condenser
 from jaxmetrics.core._groups import Groups, group_sums, group_totals
 from jaxmetrics.core._regression import Regression
 from jaxmetrics.inference.sandwich import Covariance, clustered, robust_covariance, robust_sum, sandwich
+from jaxmetrics.models.formulas.labels import refuse_split_groups
 from jaxmetrics.models.samples.problem import Problem
 from jaxmetrics.models.samples.sample import Sample, groups_of
 from jaxmetrics.models.samples.stream import Stream
@@ -20,10 +21,14 @@ class _Numbering:
     """Numbers labels in the order in which they first appear."""
 
     seen: pd.Index = pd.Index([])
+    is_categorical = False
 
     def __call__(self, labels: Any) -> np.ndarray:
         codes, distinct = pd.factorize(labels)
+        self.is_categorical = isinstance(distinct, pd.CategoricalIndex)
         distinct = pd.Index(np.asarray(distinct))
+        if len(self.seen) and self.seen.dtype != distinct.dtype:  # a common type could round long ids
+            self.seen, distinct = self.seen.astype(object), distinct.astype(object)
         places = self.seen.get_indexer(distinct)
         if (new := places < 0).any():
             places[new] = len(self.seen) + np.arange(new.sum())
@@ -61,6 +66,9 @@ class StandIns(Sample):
             groups = Groups(within, len(places))
             sums = group_sums(batch.X, batch.weights * batch.resid, groups)
             table[places] += np.column_stack([sums, group_totals(batch.counts, groups)])
+        for name, numbering in zip(clusters, numberings, strict=True):
+            if not numbering.is_categorical:
+                refuse_split_groups(name, numbering.seen)
         keys = (
             [np.arange(len(numberings[0].seen))]
             if len(clusters) == 1
@@ -68,7 +76,9 @@ class StandIns(Sample):
         )
         table, ones = table[: len(keys[0])], np.ones(len(keys[0]))
         summed = fit._replace(X=table[:, :-1], resid=ones, weights=ones, counts=table[:, -1])
-        return clustered(summed, kind, list(map(groups_of, keys)), fit.rss / fit.nobs).voided(fit.is_exact)
+        return clustered(
+            summed, kind, [groups_of(pd.Series(key)) for key in keys], fit.rss / fit.nobs
+        ).voided(fit.is_exact)
 
     def sandwich(self, fit: Regression, kind: str, clusters: Sequence[Any]) -> Covariance:
         if clusters:

@@ -11,12 +11,13 @@ import pandas as pd
 
 from jaxmetrics._memory import refuse_beyond_memory
 from jaxmetrics._progress import progress_bar
-from jaxmetrics.models.formulas.design import Design, depends_on_other_rows, learn_design
+from jaxmetrics.models.formulas.design import Design, is_bound_to_rows, learn_design
 from jaxmetrics.models.formulas.factors import Categorical, learn_factor
 from jaxmetrics.models.formulas.formula import Parsed
 from jaxmetrics.models.formulas.frames import Frame
 from jaxmetrics.models.formulas.functions import callers_names
 from jaxmetrics.models.formulas.variables import Variable
+from jaxmetrics.models.samples.fingerprints import Fingerprints
 from jaxmetrics.models.samples.problem import Problem, outcome_values, variables_of
 from jaxmetrics.models.samples.sample import Sample, select_rows
 from jaxmetrics.models.samples.source import Source
@@ -46,6 +47,15 @@ class Reader:
     progress: bool
     tally: Tally | None = None
     """Known after the first whole pass."""
+    _fingerprints: Fingerprints | None = None
+
+    @property
+    def names(self) -> list[str]:
+        """The columns that every pass reads."""
+        names = {column for variable in self.variables for _, column in variable.expression.columns}
+        return sorted(
+            names | {name for name in (self.weights, self.freq_weights, *self.roles) if name is not None}
+        )
 
     def sample_of(self, chunk: nw.DataFrame[Any]) -> Sample:
         frame = Frame(chunk.to_native())
@@ -53,27 +63,29 @@ class Reader:
         return select_rows(frame, self.variables, self.weights, self.freq_weights, others, allow_empty=True)
 
     def chunks(
-        self, purpose: str, width: int = 0, more: Sequence[str] = ()
+        self, purpose: str, width: int = 0, more: Sequence[str] = (), in_order: bool = False
     ) -> Iterator[tuple[nw.DataFrame[Any], Sample, int]]:
-        """Each chunk that has rows to use, its sample and its first row. A row makes `width` numbers."""
-        names = {column for variable in self.variables for _, column in variable.expression.columns}
-        names |= {name for name in (self.weights, self.freq_weights, *self.roles, *more) if name is not None}
+        """Each chunk that has rows to use, its sample and its first row. A row makes `width` numbers.
+
+        The rows must be those of the earlier passes, and if asked `in_order`.
+        """
+        names = {*self.names, *more}
+        self._fingerprints = self._fingerprints or Fingerprints()
+        check = self._fingerprints.of_pass(in_order)
         width = max(width, len(names)) + 2
         rows = max(2 ** ((_CHUNK_ELEMENTS // width).bit_length() - 1), _LEAST_ROWS_PER_COLUMN * width)
         first, used, nobs, left_out = 0, 0, 0.0, collections.Counter[str]()
         with progress_bar(self.tally and self.tally.rows, "row", self.progress, purpose) as bar:
             for chunk in self.source.chunks(names, rows):
                 sample = self.sample_of(chunk)
+                check.add([sample.frame[name] for name in self.names])
                 if len(sample):
                     yield chunk, sample, first
                 first, used, nobs = first + len(chunk), used + len(sample), nobs + sample.counts.sum()
                 left_out.update(sample.left_out)
                 bar.update(len(chunk))
+        check.finish()
         tally = Tally(first, used, nobs, dict(left_out))
-        if self.tally not in (None, tally):
-            raise ValueError(
-                f"the data changed between passes: {used:,} rows to use are not the same as before"
-            )
         if not used:
             causes = ", ".join(f"{count:,} {why}" for why, count in left_out.items() if count)
             raise ValueError(f"no rows are left of {first:,}" + f": {causes}" * bool(causes))
@@ -96,8 +108,10 @@ class Stream:
     design: Design
     examples: Sample
 
-    def _pieces(self, purpose: str, more: Sequence[str]) -> Iterator[tuple[Problem, np.ndarray, int]]:
-        for chunk, sample, first in self.reader.chunks(purpose, len(self.design.names), more):
+    def _pieces(
+        self, purpose: str, more: Sequence[str], in_order: bool
+    ) -> Iterator[tuple[Problem, np.ndarray, int]]:
+        for chunk, sample, first in self.reader.chunks(purpose, len(self.design.names), more, in_order):
             try:
                 y = outcome_values(self.outcome, sample.columns)
                 X = self.design.matrix(sample.columns, len(sample))
@@ -105,9 +119,11 @@ class Stream:
                 raise ValueError(f"{error} (in rows {first:,} to {first + len(chunk) - 1:,})") from error
             yield Problem(self.formula, self.outcome.name, y, sample), X, first
 
-    def batches(self, purpose: str, more: Sequence[str] = ()) -> Iterator[tuple[Problem, np.ndarray]]:
+    def batches(
+        self, purpose: str, more: Sequence[str] = (), in_order: bool = False
+    ) -> Iterator[tuple[Problem, np.ndarray]]:
         """One pass. Each batch's frame also has the columns named in `more`."""
-        return (piece[:2] for piece in self._pieces(purpose, more))
+        return (piece[:2] for piece in self._pieces(purpose, more, in_order))
 
     def by_row(self, coefs: np.ndarray, name: str) -> pd.DataFrame:
         """`"fitted"` or `"resid"`, with a column for each row of `coefs`, by position in the data."""
@@ -115,7 +131,7 @@ class Stream:
         refuse_beyond_memory(f"{name} for {tally.used:,} rows", tally.used * (len(coefs) + 1))
         table = np.empty((tally.used, len(coefs)))
         index = np.empty(tally.used, int) if tally.used < tally.rows else None
-        for problem, X, first in self._pieces(name, ()):
+        for problem, X, first in self._pieces(name, (), in_order=True):
             own, done = slice(done, done + len(X)), done + len(X)
             table[own] = problem.y[:, None] - X @ coefs.T if name == "resid" else X @ coefs.T
             if index is not None:
@@ -133,7 +149,7 @@ def _categories(variables: Sequence[Variable], sample: Sample) -> list[Variable]
     """From the first rows. A variable that a row alone does not determine is refused."""
     factors = [learn_factor(variable, sample.columns)[0] for variable in variables]
     for factor in factors:
-        if factor.variable.has_learnt or depends_on_other_rows(factor, sample.columns):
+        if factor.variable.has_learnt or is_bound_to_rows(factor, sample.columns):
             raise _refuse(factor.variable)
     return [factor.variable for factor in factors if isinstance(factor, Categorical)]
 
@@ -177,6 +193,7 @@ def open_stream(
         header, every, weights, freq_weights, (), allow_empty=True
     )  # names a column that is not there
     reader = Reader(source, every, weights, freq_weights, roles, progress)
+    source.used = reader.names
     examples = _examples(reader)
     design = learn_design(parsed.terms, variables, examples.columns)[0]
     return Stream(reader, " ".join(formula.split()), outcome, design, examples)

@@ -1,73 +1,17 @@
-"""Time as whole periods, so that order, gaps and the units of a panel mean the same to every method."""
+"""A fit's one timeline, which lags, HAC errors, AR errors, folds, blocks and predictions all read."""
 
+import contextlib
 import dataclasses
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxmetrics.models.formulas.factors import level_label, refuse_nonfinite
-from jaxmetrics.models.formulas.frames import Frame, is_numeric
+from jaxmetrics.models.formulas.frames import Frame
+from jaxmetrics.models.formulas.labels import label_codes
+from jaxmetrics.models.samples.clock import TimeSeries, read_times
 from jaxmetrics.models.samples.sample import Sample
-
-_ADVICE = "Give dates, pandas periods, or a count of periods"
-
-
-def _clock(times: pd.DatetimeIndex) -> np.ndarray:
-    """Distinct, sorted dates on the coarsest calendar that fits: months, weekdays, days or seconds."""
-    local = times.tz_localize(None)
-    days = local.to_numpy().astype("datetime64[D]")
-    months = days.astype("datetime64[M]").astype(np.int64)
-    steps = np.diff(days).astype(np.int64)
-    if (steps == 0).any():
-        return (times - times[0]).total_seconds().to_numpy()
-    if (np.diff(months) > 0).all() and (steps >= 25).all():
-        return months
-    if np.is_busday(days).all() and (steps % 7).any():
-        return np.busday_count(days[0], days)
-    return days.astype(np.int64)
-
-
-def _refuse_calendar_codes(name: str, values: np.ndarray) -> None:
-    """In 199012, 199101 or in 1990.4, 1991.1 the step into a new year is no gap."""
-    if values[0] < 1000:
-        return
-    for scale, base, most in ((1, 10, 4), (10, 10, 4), (1, 100, 53), (100, 100, 12)):
-        codes = np.round(values * scale)
-        years, parts = np.divmod(codes, base)
-        whole = np.allclose(codes, values * scale, rtol=1e-7, atol=0)
-        if whole and years[0] >= 1000 and years[0] < years[-1] and ((parts >= 1) & (parts <= most)).all():
-            raise ValueError(
-                f"time {name!r} looks like calendar codes, such as {level_label(values[0])}. {_ADVICE}"
-            )
-
-
-def _period_numbers(time: pd.Series) -> np.ndarray:
-    """The smallest step between two times is one period."""
-    name = str(time.name)
-    if isinstance(time.dtype, pd.CategoricalDtype):
-        time = time.astype(time.dtype.categories.dtype)
-    if time.dtype.kind not in "iufmM" and not isinstance(time.dtype, pd.PeriodDtype):
-        raise ValueError(f"time {name!r} holds {time.dtype}, such as {time[0]!r}. {_ADVICE}")
-    in_order = pd.Index(time)
-    is_series = in_order.is_monotonic_increasing and in_order.is_unique
-    codes, distinct = (slice(None), in_order) if is_series else pd.factorize(time, sort=True)
-    if is_numeric(time):
-        clock = distinct.to_numpy(float)
-        refuse_nonfinite(name, clock[codes])
-        _refuse_calendar_codes(name, clock)
-    else:
-        clock = _clock(distinct) if time.dtype.kind == "M" else distinct.array.view("i8")
-    steps = np.diff(clock)
-    lengths = (
-        steps / steps.min(initial=np.inf) if steps.dtype.kind == "f" else steps / steps.min(initial=2**62)
-    )
-    if (uneven := np.abs(lengths - lengths.round()) > 0.1).any():
-        first, second = (level_label(distinct[uneven.argmax() + k]) for k in (0, 1))
-        raise ValueError(
-            f"time {name!r} is unevenly spaced: {first} to {second} is no whole number of steps. {_ADVICE}"
-        )
-    return np.concatenate([[0], lengths.round().astype(np.int64).cumsum()])[codes]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,35 +20,74 @@ class Timeline:
 
     time: Any = None
     unit: Any = None
+    from_index: bool = False
+    """Whether no `time` was given, and the data's index holds dates."""
 
     def overridden(self, time: Any, unit: Any) -> "Timeline":
-        return Timeline(self.time if time is None else time, self.unit if unit is None else unit)
+        unit = self.unit if unit is None else unit
+        return Timeline(self.time, unit, self.from_index) if time is None else Timeline(time, unit)
+
+    def completed(self, frame: Frame) -> "Timeline":
+        """An index of dates is the time, and beside one other level it is a panel's."""
+        if self.time is not None and not isinstance(self.time, str):
+            return self
+        levels = frame.index_levels()
+        dates, others = ([name for name, dated in levels.items() if dated == kind] for kind in (True, False))
+        if len(dates) != 1 or self.time not in (None, dates[0]):
+            return self
+        unit = others[0] if self.unit is None and len(others) == 1 else self.unit
+        return Timeline(dates[0], unit, self.time is None)
 
     def columns(self, frame: Frame) -> list[pd.Series]:
-        return [frame.option(role, given) for role, given in vars(self).items() if given is not None]
+        """Those whose gaps remove rows. An index that nobody named removes none."""
+        is_named = not self.from_index or not isinstance(self.unit, str) or self.unit in frame.columns
+        roles = {"time": None if self.from_index else self.time, "unit": self.unit if is_named else None}
+        return [frame.option(role, given) for role, given in roles.items() if given is not None]
 
-    def coordinates(self, sample: Sample, count_rows_left_out: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's period and the number of its unit. Without `time`, a row left out may count as a gap."""
+    @contextlib.contextmanager
+    def explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:
+            if not self.from_index:
+                raise
+            source = "The time is the data's index; to go by rows instead, give data.reset_index()"
+            raise ValueError(f"{error}. {source}") from None
+
+    def _units(self, sample: Sample) -> tuple[np.ndarray, pd.Series | None]:
         unit = None if self.unit is None else sample.option("unit", self.unit)
-        units = np.zeros(len(sample), np.int64) if unit is None else pd.factorize(unit)[0]
-        if self.time is None:
-            counted = sample.rows if count_rows_left_out else slice(None)
-            if count_rows_left_out and unit is not None:
-                unit = sample.frame.option("unit", self.unit)
-            if unit is None:
-                return np.arange(len(sample.frame if count_rows_left_out else sample))[counted], units
-            return unit.groupby(unit, dropna=False).cumcount().to_numpy()[counted], units
-        time = sample.option("time", self.time)
-        periods = _period_numbers(time)
-        if not (cells := pd.Index(periods + units * (periods.max() + 1))).is_unique:
-            row = int(cells.duplicated().argmax())
-            place = (
-                ". For a panel, give unit=" if unit is None else f" in {unit.name} {level_label(unit[row])!r}"
-            )
-            raise ValueError(f"time {time.name!r} repeats {level_label(time[row])}{place}")
-        return periods, units
+        return np.zeros(len(sample), np.int64) if unit is None else label_codes(unit, sort=True)[0], unit
+
+    def order(self, sample: Sample) -> np.ndarray:
+        """The rows by unit, then time. This needs no period, so times may be uneven or repeat."""
+        if self.time is None or sample.frame.option("time", self.time).iloc[sample.rows].hasnans:
+            return np.arange(len(sample))
+        with self.explaining():
+            return np.lexsort([read_times(sample.option("time", self.time)).codes, self._units(sample)[0]])
+
+    def coordinates(
+        self, sample: Sample, reach: int, count_rows_left_out: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's period and the number of its unit, for a method that looks `reach` periods back.
+
+        Without `time`, a row left out may count as a gap.
+        """
+        with self.explaining():
+            units, unit = self._units(sample)
+            if self.time is not None:
+                series = TimeSeries(read_times(sample.option("time", self.time)), units, unit)
+                lengths = series.lengths(series.clock())
+                if reach:
+                    series.refuse_sparse(lengths, reach)
+                return series.periods(lengths), units
+        counted = sample.rows if count_rows_left_out else slice(None)
+        if count_rows_left_out and unit is not None:
+            unit = sample.frame.option("unit", self.unit)
+        if unit is None:
+            return np.arange(len(sample.frame if count_rows_left_out else sample))[counted], units
+        return unit.groupby(unit, dropna=False).cumcount().to_numpy()[counted], units
 
     def periods(self, sample: Sample, reach: int) -> np.ndarray:
         """A distinct number per row. Those of different units are more than `reach` apart."""
-        periods, units = self.coordinates(sample)
-        return periods + units * (periods.max() + reach + 1)
+        periods, units = self.coordinates(sample, reach)
+        return periods + units * (reach + (periods.max() + 1 if self.time is None else 0))

@@ -36,13 +36,20 @@ class VcovOptions:
     timeline: Timeline = dataclasses.field(default_factory=Timeline)
 
     def changed(
-        self, vcov: str | None, cluster: Any = None, lags: Any = None, time: Any = None, unit: Any = None
+        self,
+        sample: Sample,
+        vcov: str | None,
+        cluster: Any = None,
+        lags: Any = None,
+        time: Any = None,
+        unit: Any = None,
     ) -> "VcovOptions":
         """`time` and `unit` stay unless they are given."""
+        cluster, time, unit = map(sample.carried, (cluster, time, unit))
         return VcovOptions(vcov, cluster, lags, self.timeline.overridden(time, unit))
 
     def _groupings(self, frame: Frame) -> list[Any]:
-        return [] if self.cluster is None else frame.several(self.cluster)
+        return frame.several(self.cluster)
 
     def _cluster_names(self, frame: Frame) -> list[str]:
         groupings = self._groupings(frame)
