@@ -59,7 +59,7 @@ def quantreg_by_group(X, y, group, tau):
     from jaxmetrics import quantreg
 
     formula, frame = formula_and_frame(X, y, group=group.astype(int))
-    return lambda: quantreg(formula, frame, tau, by="group").coef.to_numpy().ravel()
+    return lambda: quantreg(formula, frame, tau, vcov="nid", by="group").coef.to_numpy().ravel()
 
 
 def ols_hac(X, y, lags):
@@ -182,7 +182,7 @@ def quantreg_errors(X, y, tau):
     from jaxmetrics import quantreg
 
     formula, frame = formula_and_frame(X, y)
-    return lambda: quantreg(formula, frame, tau).se.to_numpy().ravel()
+    return lambda: quantreg(formula, frame, tau, vcov="nid").se.to_numpy().ravel()
 
 
 def lasso(X, y, lam):

@@ -53,6 +53,23 @@ def bootstrap(model, data, errors, method=None, **options):
     return holds(draws.conf_int().loc["x"], 1)
 
 
+def with_unit_effects(data, errors, **options):
+    data = data.assign(unit=np.arange(N) // 10)
+    fit = jm.quantreg("y ~ x + C(unit)", data.assign(y=data.y + np.sin(data.unit)), **options)
+    return holds(fit.conf_int().loc["x"], slope(errors, options["tau"]))
+
+
+def with_controls(data, errors, **options):
+    controls = np.random.default_rng(int(1e9 * data.x[0])).normal(size=(N, 20))
+    fit = jm.quantreg("y ~ .", pd.DataFrame(controls).add_prefix("z").join(data[["x", "y"]]), **options)
+    return holds(fit.conf_int().loc["x"], slope(errors, options["tau"]))
+
+
+def small_groups(size, data, errors, draws=False, **options):
+    fit = jm.fgls("y ~ x", data, jm.Heteroskedastic(group=np.arange(N) // size), **options)
+    return holds((fit.bootstrap(DRAWS, progress=False) if draws else fit).conf_int().loc["x"], 1)
+
+
 def band(data, errors, **options):
     return holds(jm.quantreg("y ~ x", data, GRID, **options).bands("x"), slope(errors, GRID))
 
@@ -129,6 +146,8 @@ STUDIES = [
     ("FGLS, log-linear variance", HETERO, partial(fgls, jm.Heteroskedastic("~ log(1 + x / 2)"))),
     ("FGLS, random effects", CLUSTERED, partial(fgls, jm.RandomEffects("g"))),
     ("FGLS, AR(1)", SERIAL, partial(fgls, jm.AR(1))),
+    *((f"FGLS, a variance for every {size} rows", IID, partial(small_groups, size)) for size in (2, 5, 20)),
+    ("FGLS, a variance for every 5 rows, iid, for contrast", IID, partial(small_groups, 5, vcov="iid")),
     ("NLS, iid", IID, partial(curve, jm.nls)),
     ("NLS, HC1", HETERO, partial(curve, jm.nls, vcov="HC1")),
     ("threshold", IID, threshold),
@@ -144,6 +163,12 @@ STUDIES = [
     *(
         (f"quantile {tau}, cluster", CLUSTERED, partial(wald, jm.quantreg, tau=tau, cluster="g"))
         for tau in (0.1, 0.5)
+    ),
+    *(
+        (f"quantile {tau}, {design}{kind}", IID, partial(study, tau=tau, vcov=vcov))
+        for design, study in [("100 dummies", with_unit_effects), ("20 controls", with_controls)]
+        for kind, vcov, taus in [("", None, (0.1, 0.5)), (", nid, for contrast", "nid", (0.1,))]
+        for tau in taus
     ),
     ("nonlinear median", HETERO, partial(curve, jm.quantreg)),
     ("interquartile difference", HETERO, difference),
@@ -167,6 +192,7 @@ STUDIES = [
         CLUSTERED,
         partial(bootstrap, partial(jm.fgls, errors=jm.RandomEffects("g"))),
     ),
+    ("FGLS, a variance for every 5 rows, bootstrap", IID, partial(small_groups, 5, draws=True)),
     ("NLS, pairs bootstrap", HETERO, partial(curve, jm.nls, draws=True)),
     ("median, pairs bootstrap", HETERO, partial(bootstrap, jm.quantreg)),
     ("median, cluster bootstrap", CLUSTERED, partial(bootstrap, jm.quantreg, cluster="g")),

@@ -1,12 +1,36 @@
 """Where code runs: inside a caller's transformation or on its own, and on which kind of device."""
 
+import os
 from typing import Any
 
 import jax
+from jax.extend.backend import get_backend
 from jax.extend.core import get_opaque_trace_state
 
 with jax.core.eval_context():
     _NO_TRANSFORMATION = get_opaque_trace_state()
+
+
+_was_forked = False
+
+
+def _note_fork() -> None:
+    """JAX starts its threads when a backend is first asked for, and a fork does not copy them."""
+    global _was_forked
+    _was_forked = get_backend.cache_info().misses > 0
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
+
+
+def refuse_if_forked() -> None:
+    """Before work that would wait for those threads for ever."""
+    if _was_forked:
+        raise RuntimeError(
+            "this process was forked after JAX had started, and would hang. Spawn the workers instead, as "
+            'with multiprocessing.get_context("spawn"), or fit the groups in one call with by='
+        )
 
 
 def in_transformation() -> bool:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmetrics._execution import in_transformation, on_cpu
+from jaxmetrics._execution import in_transformation, on_cpu, refuse_if_forked
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -49,10 +49,11 @@ def _like_data(result: R, data: Any) -> R:
     return jax.tree.map(convert, result)
 
 
-def full_precision(*data_names: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
+def full_precision(*data_names: str, compiles: bool = True) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Compute in float64 without touching a global setting, unless a transformation sets the precision.
 
     The result takes its kind of array, and float32 if they are, from the arguments called `data_names`.
+    A function that does not always compile may be called in a forked process.
     """
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
@@ -60,6 +61,8 @@ def full_precision(*data_names: str) -> Callable[[Callable[P, R]], Callable[P, R
 
         @functools.wraps(function)
         def call(*args: P.args, **kwargs: P.kwargs) -> R:
+            if compiles:
+                refuse_if_forked()
             # A GPU would otherwise round float32 products. A CPU never does, and the request slows it.
             with jax.default_matmul_precision(None if on_cpu() else "highest"):
                 if in_transformation():

@@ -12,11 +12,12 @@ from pathlib import Path
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 from support import close, every_estimator, regression, rising_variances
 
 import jaxmetrics as jm
-from jaxmetrics import core
+from jaxmetrics import _memory, core
 
 FORMULA = "y ~ x + scale(z) + kind"
 MODELS = {
@@ -132,6 +133,40 @@ def test_what_cannot_fit_in_memory_is_refused_with_its_size_and_cause():
     for omega in (np.broadcast_to(1.0, (n, n)), jm.Omega(lambda scale: scale * jnp.eye(n), 1.0)):
         with pytest.raises(MemoryError, match="a dense Omega on 1,000,000 rows needs about 32,000 GB"):
             jm.gls("y ~ id", data, omega)
+
+
+@pytest.mark.parametrize(
+    ("groups", "limit"),
+    [("0::/jobs/7", "jobs/memory.max"), ("4:memory:/7", "memory/7/memory.limit_in_bytes")],
+)
+def test_the_memory_that_counts_is_what_the_process_may_use(tmp_path, monkeypatch, groups, limit):
+    (tmp_path / "own").write_text(groups)
+    (tmp_path / limit).parent.mkdir(parents=True)
+    (tmp_path / limit).write_text(str(psutil.Process().memory_info().rss + 5 * 10**8))
+    monkeypatch.setattr(_memory, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(_memory, "_GROUPS", tmp_path)
+    with pytest.raises(MemoryError, match=r"this process may take 0\.\d GB more"):
+        jm.ols("y ~ C(id)", {"y": np.zeros(10**5), "id": np.arange(10**5) % 1000})
+
+
+def test_a_forked_worker_raises_where_it_would_hang():
+    script = """
+import multiprocessing, jaxmetrics as jm
+data = {"y": [1.0, 3, 2, 5, 4, 7], "x": [0.0, 1, 2, 3, 4, 5], "g": [0, 0, 0, 1, 1, 1]}
+def attempt(call):
+    try:
+        return type(eval(call)).__name__
+    except RuntimeError as error:
+        return "spawn" in str(error)
+calls = ["jm.ols('y ~ x', data)", "jm.ols('y ~ x', data, by='g')", "jm.quantreg('y ~ x', data)"]
+calls += ["jm.lasso('y ~ x', data, 0.1)", "jm.nls('y ~ b * x', data, {'b': 1})"]
+for _ in range(2):
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        print(*pool.map_async(attempt, calls).get(100))
+    attempt(calls[1])
+"""
+    printed = subprocess.check_output([sys.executable, "-W", "ignore", "-c", script], text=True).splitlines()
+    assert printed == ["LinearFit Grouped QuantileFit PenalizedFit NonlinearFit", "LinearFit" + " True" * 4]
 
 
 def test_a_missing_extra_gives_the_install_command(data, monkeypatch):

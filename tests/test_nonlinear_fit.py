@@ -42,7 +42,7 @@ def test_estimates_covariances_and_tests_equal_r(wage1):
         "iid": {},
         "HC0": {"vcov": "HC0"},
         "HAC": {"vcov": "HAC"},
-        "cluster": {"cluster": "tenure"},
+        "cluster": {"cluster": wage1.tenure},
     }.items():
         close(fit.with_vcov(**options).vcov, R[name], 1e-5)
     weighted = jm.nls(LEARNING, wage1, START, weights="w")

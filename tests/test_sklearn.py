@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from sklearn import linear_model
 from sklearn.model_selection import GridSearchCV
@@ -13,6 +14,12 @@ from jaxmetrics import sklearn as ours
 def test_check_estimator(name):
     results = check_estimator(getattr(ours, name)(), on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 40
+
+
+@pytest.mark.parametrize("state", [None, np.random.RandomState(0)])
+def test_any_random_state_that_scikit_learn_takes(rng, state):
+    X, y = regression(rng, 100, 3, constant=False)
+    assert ours.NeuralNet(2, random_state=state).fit(X, y).score(X, y) > 0.5
 
 
 def test_a_grid_search_over_a_pipeline_equals_scikit_learns(rng):

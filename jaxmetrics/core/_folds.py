@@ -60,11 +60,17 @@ def make_folds(folds: Any, used: np.ndarray, seed: int, ordered: bool) -> Folds:
     return Folds(parts, tested, every[None] < tested[:, None] if ordered else every[None] != tested[:, None])
 
 
+def _unpacked(item: Any, options: Options) -> tuple[Array, Array, Options]:
+    """A fold's training parts, the part that it tests, and its own options."""
+    training, tested, lam, l1_ratio, factor = item
+    factor = options.penalty_factor if factor is None else factor
+    return training, tested, options._replace(lam=lam, l1_ratio=l1_ratio, penalty_factor=factor)
+
+
 def fit_from_moments(is_ridge: bool, item: Any, moments: Moments, options: Options) -> tuple[Solution, Array]:
     """A fold's path, and its sum of squared errors on the part that it tests."""
-    training, tested, lam, l1_ratio = item
-    options = options._replace(lam=lam, l1_ratio=l1_ratio)
-    design, outcome = pose_parts(moments, training.astype(lam.dtype), options)
+    training, tested, options = _unpacked(item, options)
+    design, outcome = pose_parts(moments, training.astype(options.lam.dtype), options)
     path = (
         ridge_from_gram(design, outcome, options)[0]
         if is_ridge
@@ -84,8 +90,8 @@ def fit_from_rows(
     is_ridge: bool, item: Any, shared: tuple[Array, Arrays], options: Options
 ) -> tuple[Solution, Array]:
     """The same from the rows, which also gives derivatives and needs no p x p matrix."""
-    (training, tested, lam, l1_ratio), (parts, (X, y, weights)) = item, shared
-    options, estimator = options._replace(lam=lam, l1_ratio=l1_ratio), RIDGE if is_ridge else ELASTIC_NET
+    (training, tested, options), (parts, (X, y, weights)) = _unpacked(item, options), shared
+    estimator = RIDGE if is_ridge else ELASTIC_NET
     kept = _training_weights(weights, training, parts)
     path = estimator.fit(estimator.prepare(X, kept, options), X, y, kept, options)
     return path, _squared_errors_of_rows(path, (X, y, weights), parts, tested)

@@ -11,6 +11,8 @@ import numpy as np
 from jax import Array
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
+from jaxmetrics._execution import refuse_if_forked
+
 
 def _fingerprint(value: Any) -> Hashable:
     """Equal for two traces exactly when they compute the same thing from their inputs."""
@@ -106,6 +108,7 @@ def _traced_formula(keyed: _Keyed) -> tuple[Program, list[Any]]:
 def trace_function(
     name: str, function: Callable[[Any, Any], Array], params: Any, x: Any
 ) -> tuple[Program, list[Any]]:
+    refuse_if_forked()
     try:
         traced = jax.make_jaxpr(function)(params, x)
     except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:

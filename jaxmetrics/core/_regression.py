@@ -33,6 +33,8 @@ class Regression(NamedTuple):
     dropped: Any
     noise: Any = 0.0
     """The most that rounding can add to `rss`, for each observation."""
+    score_rows: Any = None
+    """What takes the place of `X` in the scores, if an earlier step of the estimator also reads the rows."""
 
     @property
     def nobs(self) -> Any:
@@ -49,6 +51,15 @@ class Regression(NamedTuple):
     @property
     def rss(self) -> Any:
         return (self.weights * self.resid) @ self.resid
+
+    @property
+    def scored(self) -> Any:
+        return self.X if self.score_rows is None else self.score_rows
+
+    @property
+    def inflated_resid(self) -> Any:
+        """As large as the errors, for a wild bootstrap."""
+        return self.resid * np.sqrt(self.nobs / max(self.df_resid, 1))
 
     @property
     def is_exact(self) -> Any:

@@ -1,6 +1,7 @@
 """Choosing the penalty by cross-validation."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -126,7 +127,7 @@ def penalty_grid(
 
 
 def _by_folds(
-    data: Data, options: Options, lam: Any, ratios: Any, is_ridge: bool, folds: _folds.Folds
+    data: Data, options: Options, lam: Any, ratios: Any, is_ridge: bool, folds: _folds.Folds, factor_of: Any
 ) -> tuple[Any, ...]:
     """The grids, the folds' squared errors `(R, K, L)` and weights, and the paths, the whole's last."""
     (n, p), count, xp = data.x.shape, folds.training.shape[1], namespace(data.weights)
@@ -143,7 +144,11 @@ def _by_folds(
     training, tested = np.vstack([folds.training, np.ones(count, bool)]), np.append(folds.tested, 0)
     ratio, fold = np.divmod(np.arange(len(ratios) * len(tested)), len(tested))
     lam, ratios = (namespace().asarray(array) for array in (lam, ratios))
-    items = (training[fold], tested[fold], lam[ratio], ratios[ratio])
+    factors = None
+    if factor_of is not None:
+        own = [factor_of(data.weights * chosen[folds.parts]) for chosen in folds.training]
+        factors = np.array([*own, options.penalty_factor])[fold]
+    items = (training[fold], tested[fold], lam[ratio], ratios[ratio], factors)
     heavy = p > _FEW_COLUMNS or len(fold) <= _FEW_PATHS
     results = batch_map(_folds.fold_fitter(fit, is_ridge), items, shared, options, heavy=heavy)
     paths, squares = jax.tree.map(
@@ -186,7 +191,7 @@ def cross_validate(
     seed: int = 0,
     ordered: bool = False,
     weights: ArrayLike | None = None,
-    penalty_factor: ArrayLike | None = None,
+    penalty_factor: ArrayLike | Callable[[np.ndarray], np.ndarray] | None = None,
     intercept: bool = True,
     standardize: bool = True,
 ) -> CrossValidation:
@@ -195,7 +200,9 @@ def cross_validate(
     `mse` has derivatives in `lam`, `l1_ratio`, `penalty_factor` and the data.
 
     Args:
-        X, y, weights, penalty_factor, intercept, standardize: As for `elastic_net`, without a batch.
+        X, y, weights, intercept, standardize: As for `elastic_net`, without a batch.
+        penalty_factor: The same; or, for factors that are estimated, a function of the rows' weights. Each
+            fold calls it with zeros for the rows that it holds out.
         lam: `(L,)`. By default, `penalty_grid`.
         l1_ratio: A number, or several to choose among.
         folds: A count, for which the rows are shuffled; a label per row; or for ridge `"loo"`.
@@ -206,7 +213,12 @@ def cross_validate(
     >>> float(cross_validate(x, 2 * x[:, 0], [1.0, 0.1], folds=4).best)
     0.1
     """
-    if shards := linear_shards(X, y, weights):
+    factor_of = penalty_factor if callable(penalty_factor) else None
+    if factor_of is not None:
+        penalty_factor = factor_of(np.ones(np.shape(y)) if weights is None else np.asarray(weights, float))
+        # The closed form would hold the factors fixed.
+        folds = np.arange(np.size(y)) if isinstance(folds, str) and folds == LEAVE_ONE_OUT else folds
+    elif shards := linear_shards(X, y, weights):
         if isinstance(folds, str):
             raise ValueError(f"with sharded rows, folds must be a count or a label per row; got {folds!r}")
         parts = _folds.make_folds(folds, _used_rows(y, weights), seed, ordered).parts
@@ -220,7 +232,7 @@ def cross_validate(
         lam, invalid = xp.tile(lam[None], (len(ratios), 1)), invalid | bad.any()
     if not isinstance(folds, str):
         split = _folds.make_folds(folds, _used_rows(data.y, weights), seed, ordered)
-        lam, squares, sizes, paths = _by_folds(data, options, lam, ratios, is_ridge, split)
+        lam, squares, sizes, paths = _by_folds(data, options, lam, ratios, is_ridge, split, factor_of)
     elif folds != LEAVE_ONE_OUT or not is_ridge or len(ratios) > 1 or ordered or in_transformation():
         raise ValueError(
             f'folds="loo" is for unordered ridge (l1_ratio=0) outside a transformation; got {folds!r}'

@@ -25,6 +25,7 @@ from jaxmetrics.solvers.stages import choose
 from jaxmetrics.solvers.status import Status
 
 MAX_ITERATIONS = 1000
+_MOST_STEPS_OF_A_DRAW = 50
 
 
 @jax.tree_util.register_dataclass
@@ -128,6 +129,24 @@ def solve_feasible(X: Any, y: Any, errors: ErrorStructure, limit: Any) -> tuple[
     return FeasibleSolution(**fields), regression
 
 
+@np.errstate(all="ignore")
+def reestimate(
+    X: np.ndarray, y: np.ndarray, errors: Any, multipliers: np.ndarray, start: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Feasible GLS on a bootstrap draw of the whitened rows: its coefficients, and the columns dropped.
+
+    Iteration begins at `start`, and ends when a step is about a hundredth of a standard error.
+    """
+    coef, weights = start if errors.iterate else regress(X, y, multipliers)[0].coef, row_weights(errors, y)
+    for _ in range(_MOST_STEPS_OF_A_DRAW):
+        given = errors.given(errors.estimate(y - X @ coef, X, multipliers))
+        fit, regression = regress(whitened(given, X), whitened(given, y), weights * multipliers, multipliers)
+        moved, coef = regression.X @ (fit.coef - coef), fit.coef
+        if not errors.iterate or regression.weights @ moved**2 <= 1e-4 * regression.rss / len(y):
+            return np.where(fit.accurate, coef, np.nan), regression.dropped
+    raise ValueError("the draw did not converge")
+
+
 def _gls(y: Any, X: Any, errors: ErrorStructure) -> Solution:
     return solve_known(X, y, errors).solution
 
@@ -149,7 +168,7 @@ def _fit_each(function: Any, data: Data, *shared: Any) -> Any:
     )
 
 
-@full_precision("X", "y")
+@full_precision("X", "y", compiles=False)
 def gls(X: ArrayLike, y: ArrayLike, omega: Any) -> Solution:
     """Minimise `(y - X b)' inv(Omega) (y - X b)`.
 
@@ -168,7 +187,7 @@ def gls(X: ArrayLike, y: ArrayLike, omega: Any) -> Solution:
     return conclude(_fit_each(_gls, data, errors), data)
 
 
-@full_precision("X", "y")
+@full_precision("X", "y", compiles=False)
 def fgls(
     X: ArrayLike, y: ArrayLike, errors: ErrorStructure, *, max_iterations: int = MAX_ITERATIONS
 ) -> FeasibleSolution:

@@ -43,7 +43,7 @@ def _fit_on_host(X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Solution:
     return Solution(coef, None, loss, error, steps, status_of(fit.accurate), factor.dropped)
 
 
-@full_precision("X", "y")
+@full_precision("X", "y", compiles=False)
 def ols(X: ArrayLike, y: ArrayLike, *, weights: ArrayLike | None = None) -> Solution:
     """Minimise `sum w (y - X b)^2`.
 

@@ -41,7 +41,7 @@ def _periods(time: Any, counts: Any) -> tuple[Any, Any]:
     return xp.where(used, time, 0).astype(int), fractional.any() | repeats.any()
 
 
-@full_precision("X", "resid")
+@full_precision("X", "resid", compiles=False)
 def covariance(
     X: ArrayLike,
     resid: ArrayLike,
@@ -109,7 +109,7 @@ def _matrix(covariance: Covariance, dropped: Any, invalid: Any) -> Any:
     return nan_if(invalid | dropped[:, None] | dropped[None, :], covariance.matrix)
 
 
-@full_precision("X")
+@full_precision("X", compiles=False)
 def ols_covariance(X: ArrayLike, omega: Any) -> Any:
     """`inv(X'X) X'Omega X inv(X'X)`: the covariance of OLS when that of the errors is `omega`.
 

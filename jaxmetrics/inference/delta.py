@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxmetrics._execution import refuse_if_forked
+
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Estimate:
@@ -35,6 +37,7 @@ def linearize(function: Callable[[jax.Array], Any], coef: np.ndarray) -> tuple[n
             )
         return jnp.atleast_1d(value), value
 
+    refuse_if_forked()
     try:
         with jax.enable_x64(True):
             jacobian, value = jax.jacfwd(twice, has_aux=True)(jnp.array(coef))

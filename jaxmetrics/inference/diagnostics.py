@@ -4,11 +4,13 @@ import numpy as np
 from scipy import special
 from scipy.sparse import csr_array
 
+from jaxmetrics._memory import refuse_beyond_memory
 from jaxmetrics.core._regression import Regression, regress
 from jaxmetrics.inference.hypotheses import HypothesisTest, chi2_test
 from jaxmetrics.solvers.staging import from_columns
 
 _EXACT_BELOW = 100
+_FEW_TERMS = 200
 _ALTERNATIVES = {"greater": "positive", "less": "negative", "two-sided": "any"}
 
 
@@ -44,12 +46,19 @@ def breusch_pagan(fit: Regression, Z: np.ndarray) -> HypothesisTest:
 
 def white(fit: Regression, Z: np.ndarray) -> HypothesisTest:
     """Breusch-Pagan on the columns of `Z`, their squares and their products."""
-    columns = centered(Z, fit.counts).T
+    # Dummies stay as they are, so that most of their products are plainly zero, and their squares repeats.
+    is_dummy = ((Z == 0) | (Z == 1)).all(0) | ((Z == 0).mean(0) >= 0.5)
+    columns = np.where(is_dummy, Z, centered(Z, fit.counts)).T
     sizes = np.abs(columns).max(1)
     columns = np.vstack([np.ones(len(Z)), columns[sizes > 0] / sizes[sizes > 0, None]])
-    k = len(columns)
+    filled = (columns != 0).astype(np.float32)
+    wanted = np.triu(filled @ filled.T > 0)
+    np.fill_diagonal(wanted[1:, 1:], (columns[1:] ** 2 != columns[1:]).any(1))
+    if (k := int(wanted.sum())) >= max(fit.nobs, _FEW_TERMS):
+        raise ValueError(f"the White test needs more than {fit.nobs:.0f} rows for its {k:,} terms")
+    refuse_beyond_memory(f"the White test, with {k:,} terms,", k * (len(Z) + 6 * k), 'Give a formula "~ z"')
     products = from_columns(
-        len(Z), k * (k + 1) // 2, lambda rows: (columns[j:, rows] * columns[j, rows] for j in range(k))
+        len(Z), k, lambda rows: (columns[:, rows][own] * columns[j, rows] for j, own in enumerate(wanted))
     )
     return _variance_test("White", fit, products)
 

@@ -15,6 +15,7 @@ METHODS = {
     "iid": "iid (one error distribution for all rows)",
 }
 _TIED = 1e-9
+_ROWS_PER_COEFFICIENT, _MOST_CROSSED = 10, 1e-3
 _DRAWS, _NOISE_DRAWS, _FEW_DF = 20_000, 500, 200
 
 
@@ -81,6 +82,15 @@ class Breads(NamedTuple):
     undetermined: np.ndarray
 
 
+def nid_is_unreliable(between: np.ndarray, rank: int, crossed_share: np.ndarray) -> np.ndarray:
+    """`between` counts the rows expected between the two fits whose gap gives the density.
+
+    With few of them for each coefficient, or near where the fits cross, some gaps are tiny by chance. Their
+    densities then swamp the rest, and a 95% interval can cover half the time.
+    """
+    return (between < _ROWS_PER_COEFFICIENT * rank) | (crossed_share >= _MOST_CROSSED)
+
+
 def breads(design: Regression, grams: np.ndarray, taus: np.ndarray) -> Breads:
     """`design` has the weights `counts * w^2`, and `grams` those times the densities of `w u`."""
     inverses = invert(grams, design.basis)
@@ -93,6 +103,10 @@ def breads(design: Regression, grams: np.ndarray, taus: np.ndarray) -> Breads:
 def difference_quotients(rises: np.ndarray, widths: np.ndarray, floors: np.ndarray) -> np.ndarray:
     """Densities from each row's rise between the quantiles on either side. Where they cross there is none."""
     return 2 * widths[:, None] / np.where(rises > _TIED * floors[:, None], rises, np.inf)
+
+
+def crossings(rises: np.ndarray, floors: np.ndarray) -> np.ndarray:
+    return rises < -_TIED * floors[:, None]
 
 
 def normal_kernel(resid: np.ndarray, widths: np.ndarray) -> np.ndarray:

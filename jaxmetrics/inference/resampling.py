@@ -62,27 +62,37 @@ class Scheme:
         return total / counts
 
 
+@dataclasses.dataclass(frozen=True)
+class Separately:
+    """Refits that gain nothing from a batch."""
+
+    one: Callable[[np.ndarray], np.ndarray]
+
+    def __call__(self, multipliers: np.ndarray) -> np.ndarray:
+        return np.array([self.one(own) for own in multipliers])
+
+
 def resample(
     scheme: Scheme,
     refit: Callable[[np.ndarray], np.ndarray],
     reps: int,
     seed: int,
-    cost: int,
+    size: int,
     chunk: int | None,
     progress: bool,
 ) -> np.ndarray:
-    """Each draw has its own random stream, so `chunk` does not change the result. A refit is `cost` fits."""
-    n = len(scheme.counts)
-    chunk = chunk or -(-reps // -(-reps // max(_CHUNK_ELEMENTS // (n * cost), 2 * workers())))
+    """Each draw has its own random stream, so `chunk` does not change the result. It holds `size` numbers."""
+    chunk = chunk or -(-reps // -(-reps // max(_CHUNK_ELEMENTS // size, 2 * workers())))
     # Every chunk has one shape and is too large to be taken a fit at a time, so all compile and run alike.
-    multipliers, results = np.ones((max(min(chunk, reps), workers() + 1), n)), []
+    chunk, length = (1, 1) if isinstance(refit, Separately) else (chunk, max(min(chunk, reps), workers() + 1))
+    multipliers, results = np.ones((length, len(scheme.counts))), []
     with progress_bar(reps, "draw", progress) as bar:
         for first in range(0, reps, chunk):
-            size = min(chunk, reps - first)
-            for k in range(size):
+            count = min(chunk, reps - first)
+            for k in range(count):
                 multipliers[k] = scheme.draw(np.random.default_rng([seed, first + k]))
-            results.append(refit(multipliers)[:size])
-            bar.update(size)
+            results.append(refit(multipliers)[:count])
+            bar.update(count)
     return np.concatenate(results)
 
 
@@ -104,10 +114,8 @@ class LinearRefits:
         return self._table[:, :-1] * self._table[:, -1:] @ self._fit.basis.T
 
     def wild(self, multipliers: np.ndarray) -> np.ndarray:
-        scale = np.sqrt(self._fit.nobs / max(self._fit.df_resid, 1))
-        return (
-            self._coef + scale * (multipliers * self._table[:, -1]) @ self._table[:, :-1] @ self._fit.basis.T
-        )
+        resid = self._fit.inflated_resid * np.sqrt(self._fit.weights)
+        return self._coef + (multipliers * resid) @ self._table[:, :-1] @ self._fit.basis.T
 
 
 def fewest_to_flip(

@@ -91,7 +91,7 @@ def robust_sum(fit: Regression, kind: str) -> Any:
                 ),
             )
             scale = scale / nan_if(exact, room) ** (0.5 if kind == "HC2" else 1)
-        return whitened * scale[:, None]
+        return (whitened if fit.score_rows is None else fit.score_rows[rows] @ fit.basis) * scale[:, None]
 
     return _sum_of_outer_products(scores, len(fit.X), fit.basis)
 
@@ -108,7 +108,7 @@ def clustered(fit: Regression, kind: str, clusters: Sequence[Groups], variance: 
     def one_way(groups: Groups) -> tuple[Any, Any]:
         count = (group_totals(fit.counts, groups) > 0).sum()
         alone = reject(count < 2, lambda: "cluster must have at least two groups; the rows used have one")
-        sums = group_sums(fit.X, fit.weights * fit.resid, groups)
+        sums = group_sums(fit.scored, fit.weights * fit.resid, groups)
         meat = _sum_of_outer_products(lambda rows: sums[rows] @ fit.basis, len(sums), fit.basis)
         return meat * nan_if(alone, count / xp.maximum(count - 1, 1)), count
 
@@ -138,7 +138,7 @@ def _newey_west(fit: Regression, periods: Any, lags: Any) -> Any:
     xp = namespace(fit.basis)
     order, width = xp.argsort(periods), xp.asarray(lags + 1).astype(periods.dtype)
     periods, multiplier = periods[order], (fit.weights * fit.resid)[order]
-    running = fit.X[xp.concatenate([order[:1], order])]
+    running = fit.scored[xp.concatenate([order[:1], order])]
     running *= xp.pad(multiplier, (1, 0))[:, None]
     changes = xp.sort(xp.concatenate([periods, periods + width]), stable=True)
     if xp is np:

@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, PartitionSpec
 
-from jaxmetrics._execution import in_transformation, on_cpu
+from jaxmetrics._execution import in_transformation, on_cpu, refuse_if_forked
 from jaxmetrics.solvers.devices import AXIS, current_mesh, place
 from jaxmetrics.solvers.implicit import SAVE_SEARCH_RESULTS
 
@@ -125,6 +125,7 @@ def batch_map(
     `function` is a key of the compilation cache, so it must not be made anew for each call. On a CPU,
     `heavy` items are taken one by one and not traced, so that they compile only the stages that they need.
     """
+    refuse_if_forked()
     if (mesh := current_mesh()) is not None and _length(batch) > 1:
         return _on_mesh(function, batch, shared, chunk, mesh)
     if in_transformation() or not on_cpu():

@@ -66,7 +66,9 @@ USES = {
     "slopes": lambda fit: fit.slopes(),
     "test": lambda fit: fit.test("x = 0").pvalue,
     "robust": lambda fit: fit.with_vcov("HC1").se,
-    "another column": lambda fit: fit.with_vcov(cluster="year").se,
+    "another column": lambda fit: (
+        fit.with_vcov("nid" if hasattr(fit, "pseudo_r2") else None, cluster="year").se
+    ),
     "influence": lambda fit: fit.influence(),
     "draws": lambda fit: fit.bootstrap(4).draws.shape,
     "members": lambda fit: [one.coef.iloc[1] for one in fit],

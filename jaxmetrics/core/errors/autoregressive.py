@@ -147,7 +147,7 @@ class AR(ErrorStructure):
         gaps, rows = (xp.asarray(part)[layout.ordering] for part in (layout.gaps, X))
         return nan_if(explosive | layout.invalid, _series.sandwiched(rho, gaps, rows))
 
-    def estimate(self, resid: Any, X: Any) -> dict[str, Any]:
+    def estimate(self, resid: Any, X: Any, multipliers: Any = None) -> dict[str, Any]:
         layout, xp = self.prepared(len(resid)).layout, namespace(resid)
         usable = xp.asarray(layout.run == self.order)
         few = reject(
@@ -157,7 +157,8 @@ class AR(ErrorStructure):
             ),
         )
         lags = xp.asarray(resid)[layout.earlier[:, 1:]]
-        return {"rho": nan_if(few, regress(lags, resid, usable.astype(resid.dtype))[0].coef)}
+        weights = usable.astype(resid.dtype) * (1 if multipliers is None else multipliers)
+        return {"rho": nan_if(few, regress(lags, resid, weights)[0].coef)}
 
     def _head_start(self, X: Any, y: Any, goal: float, limit: int) -> tuple[Any, int] | None:
         layout = self.prepared(len(X)).layout

@@ -4,11 +4,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxmetrics._arguments import namespace, reject, shaped
+from jaxmetrics._arguments import namespace, nonzero_or_one, reject, shaped
 from jaxmetrics.core._groups import checked_groups, group_totals
 from jaxmetrics.core._regression import regress
 from jaxmetrics.core.errors.known import divide_by_root, root_of, sandwiched_by_root
 from jaxmetrics.core.errors.structure import ErrorStructure, setting
+from jaxmetrics.solvers.least_squares import factorize
 
 
 class Heteroskedastic(ErrorStructure):
@@ -53,18 +54,31 @@ class Heteroskedastic(ErrorStructure):
     def sandwiched(self, X: Any) -> Any:
         return sandwiched_by_root(self._root(len(X)), X)
 
-    def estimate(self, resid: Any, X: Any) -> dict[str, Any]:
+    def _regressors(self, dtype: Any) -> Any:
+        return namespace(self.z).column_stack([np.ones(len(self.z), dtype), self.z.astype(dtype)])
+
+    def estimate(self, resid: Any, X: Any, multipliers: Any = None) -> dict[str, Any]:
         ready, xp = self.prepared(len(resid)), namespace(resid)
-        squares, ones = resid**2, xp.ones_like(resid)
-        pooled = xp.where(squares.any(), squares.mean(), 1)
+        squares, counts = resid**2, xp.ones_like(resid) if multipliers is None else multipliers
+        pooled = xp.where(squares.any(), counts @ squares / counts.sum(), 1)
         # A row fitted exactly says nothing about its variance, and its logarithm would swamp the rest.
         rounding = xp.finfo(resid.dtype).eps * pooled
         if ready.z is None:
-            sizes = group_totals(ones, ready.group)
-            means = group_totals(squares, ready.group) / xp.maximum(sizes, 1)
-            return {"variances": xp.where((sizes > 1) & (means > rounding), means, pooled)}
+            rows = group_totals(xp.sign(counts), ready.group)
+            means = group_totals(counts * squares, ready.group) / nonzero_or_one(
+                group_totals(counts, ready.group)
+            )
+            return {"variances": xp.where((rows > 1) & (means > rounding), means, pooled)}
         informative = squares > rounding
         logs = xp.log(xp.where(informative, squares, pooled))
-        weights = (informative | ~informative.any()).astype(resid.dtype)
-        regressors = xp.column_stack([ones, ready.z.astype(np.dtype(resid.dtype))])
-        return {"gamma": regress(regressors, logs, weights)[0].coef}
+        weights = counts * (informative | ~informative.any())
+        return {"gamma": regress(ready._regressors(np.dtype(resid.dtype)), logs, weights)[0].coef}
+
+    def leverage(self, n: int) -> np.ndarray:
+        """Each row's share in the estimate of its own variance."""
+        ready = self.prepared(n)
+        if ready.z is None:
+            sizes = np.bincount(ready.group.codes)[ready.group.codes]
+            return np.where(sizes > 1, 1 / sizes, 0)
+        Z = np.asarray(ready._regressors(float))
+        return ((Z @ factorize(Z, np.ones(n)).basis) ** 2).sum(1)

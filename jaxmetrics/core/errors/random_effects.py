@@ -51,9 +51,10 @@ class RandomEffects(ErrorStructure):
         sums = group_sums(X, namespace(X).ones(len(X), X.dtype), self.prepared(len(X)).unit)
         return X.T @ X + self.variance_ratio() * sums.T @ sums
 
-    def estimate(self, resid: Any, X: Any) -> dict[str, Any]:
-        units, xp, n = self.prepared(len(X)).unit, namespace(resid, X), len(X)
+    def estimate(self, resid: Any, X: Any, multipliers: Any = None) -> dict[str, Any]:
+        units, xp = self.prepared(len(X)).unit, namespace(resid, X)
         ones = xp.ones_like(resid)
+        counts = ones if multipliers is None else multipliers
         sizes = group_totals(ones, units)
         shares = 1 / xp.maximum(sizes, 1)
         means, mean_resid = group_sums(X, ones, units) * shares[:, None], group_totals(resid, units) * shares
@@ -63,20 +64,21 @@ class RandomEffects(ErrorStructure):
             """Where a column has no such part, subtraction leaves rounding noise that would count as rank."""
             return part * ~negligible(xp.maximum(part.max(0), -part.min(0)), largest)[None]
 
-        within = regress(varying(X - means[units.codes]), resid - mean_resid[units.codes], ones)[1]
+        within = regress(varying(X - means[units.codes]), resid - mean_resid[units.codes], counts, counts)[1]
         spare = (0, max(X.shape[1] - units.limit, 0))  # the factorisation needs as many rows as columns
-        sizes = xp.pad(sizes, spare)
-        between = regress(xp.pad(varying(means), (spare, (0, 0))), xp.pad(mean_resid, spare), sizes)[1]
-        count = between.nobs
+        sizes, copies = xp.pad(sizes, spare), xp.pad(group_totals(counts, units) * shares, spare)
+        means, mean_resid = xp.pad(varying(means), (spare, (0, 0))), xp.pad(mean_resid, spare)
+        between = regress(means, mean_resid, sizes * copies, copies)[1]
+        n, count = within.nobs, between.nobs
         df_within, df_between = n - count - within.rank, count - between.rank
         bad = reject(
             (df_within <= 0) | (df_between <= 0),
             lambda: (
                 f"random effects need more units ({count:.0f}) than coefficients that vary between them "
-                f"({between.rank}), and more rows ({n}) than units plus those within ({within.rank})"
+                f"({between.rank}), and more rows ({n:.0f}) than units plus those within ({within.rank})"
             ),
         )
         sigma2_error = within.rss / xp.maximum(df_within, 1)
-        leverage = sizes * ((between.X @ between.basis) ** 2).sum(1)
+        leverage = between.weights * ((between.X @ between.basis) ** 2).sum(1)
         sigma2_unit = (between.rss - df_between * sigma2_error) / xp.where(bad, 1, n - sizes @ leverage)
         return {"sigma2_unit": nan_if(bad, xp.maximum(sigma2_unit, 0)), "sigma2_error": sigma2_error}

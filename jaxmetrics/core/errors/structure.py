@@ -43,7 +43,10 @@ class ErrorStructure:
         raise NotImplementedError(f"{type(self).__name__} must define whiten(array)")
 
     def estimate(self, resid: Any, X: Any) -> dict[str, Any]:
-        """The parameters, by the names of their fields, from the residuals of a regression on `X`."""
+        """The parameters, by the names of their fields, from the residuals of a regression on `X`.
+
+        If it takes a third argument, `multipliers` of the rows, each bootstrap draw calls it again.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define estimate(resid, X) for feasible GLS")
 
     def given(self, parameters: Mapping[str, Any]) -> Self:

@@ -63,7 +63,7 @@ class Mean:
         raise NotImplementedError
 
     def average(self, coef: np.ndarray, columns: Columns, shares: np.ndarray, name: str) -> Linearized:
-        """The average prediction. It may leave out any part that does not depend on the input `name`."""
+        """The average prediction with the input `name` at one value, less any part that does not use it."""
         raise NotImplementedError
 
     def average_slope(self, coef: np.ndarray, columns: Columns, shares: np.ndarray, name: str) -> Linearized:
@@ -83,7 +83,7 @@ class LinearMean(Mean):
         return gradient @ coef, gradient
 
     def average(self, coef: np.ndarray, columns: Columns, shares: np.ndarray, name: str) -> Linearized:
-        return self._spread(coef, name, self._reusable.columns_with(name, columns) @ shares)
+        return self._spread(coef, name, self._reusable.averages_with(name, columns, shares))
 
     def average_slope(self, coef: np.ndarray, columns: Columns, shares: np.ndarray, name: str) -> Linearized:
         return self._spread(coef, name, self._column_slopes(name, columns) @ shares)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from jaxmetrics._arguments import checked_count
 from jaxmetrics.core._fitting import quietly
-from jaxmetrics.inference.resampling import fewest_to_flip, resample
+from jaxmetrics.inference.resampling import Separately, fewest_to_flip, resample
 from jaxmetrics.models.fits.bootstrap import Bootstrap, choose_scheme
 from jaxmetrics.models.formulas.terms import canonical
 from jaxmetrics.models.samples.problem import Problem
@@ -17,6 +17,19 @@ from jaxmetrics.models.samples.vcov import VcovOptions
 
 Refit = Callable[[np.ndarray], np.ndarray]
 """From `(B, n)` multipliers to `(B, ...)` coefficients, with NaN for those that fail."""
+
+
+def one_at_a_time(refit: Callable[[np.ndarray], np.ndarray | None], size: int) -> Refit:
+    """For refits that repeat a whole procedure. One that fails, or that its rows do not allow, is NaN."""
+
+    def attempt(multipliers: np.ndarray) -> np.ndarray:
+        try:
+            coef = refit(multipliers)
+        except ValueError:
+            coef = None
+        return np.full(size, np.nan) if coef is None else coef
+
+    return Separately(attempt)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -94,11 +107,13 @@ class Resampled:
         reps, point = checked_count("reps", reps, 2), self._point
         chunk = None if chunk_size is None else checked_count("chunk_size", chunk_size, 1)
         scheme, label = choose_scheme(self._problem.sample, self._dependence, method, cluster, block)
-        refit = quietly()(self._wild_refits() if scheme.method == "wild" else self._refits())
-        cost = len(point) // len(point.index.unique(-1)) if point.index.nlevels > 1 else 1
-        draws = resample(scheme, refit, reps, checked_count("seed", seed, 0), cost, chunk, progress).reshape(
-            reps, -1
-        )
+        refit = self._wild_refits() if scheme.method == "wild" else self._refits()
+        terms = len(point.index.unique(-1))
+        # A draw holds its multipliers for each fit, and a few matrices with a row and a column for each term.
+        size = len(scheme.counts) * len(point) // terms + min(terms, len(scheme.counts)) ** 2
+        with quietly():
+            draws = resample(scheme, refit, reps, checked_count("seed", seed, 0), size, chunk, progress)
+        draws = draws.reshape(reps, -1)
         frame = pd.DataFrame(
             np.where(np.isnan(point.to_numpy()), np.nan, draws), columns=point.index, copy=False
         )

@@ -4,7 +4,7 @@ import collections
 import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -154,6 +154,23 @@ class Design:
         """The inputs of those columns."""
         factors = (self.factors[k] for block in self._blocks_with(name) for k, _ in block.product)
         return {other for factor in factors for other in factor.variable.inputs}
+
+    def averages_with(self, name: str, columns: Columns, shares: np.ndarray) -> np.ndarray:
+        """Of those columns, when the input `name` has one value in all the rows.
+
+        A factor of that input alone is then found from one row, so its many dummies cost little.
+        """
+        averages, one_row = [np.empty(0)], {name: columns[name][:1]}
+        for block in self._blocks_with(name):
+            operands: list[Any] = [shares, [0]]
+            for axis, (k, reduced) in enumerate(block.product, 1):
+                factor = self.factors[k]
+                own = one_row if factor.variable.inputs == [name] else columns
+                part = factor.block(factor.encode(factor.variable(own), own), slice(None), reduced)
+                operands += [part[:, 0], [axis]] if own is one_row else [part, [axis, 0]]
+            axes = list(range(len(block.product), 0, -1))
+            averages.append(np.einsum(*operands, axes, optimize=len(block.positions) > 1).ravel())
+        return np.concatenate(averages)
 
     def columns_with(self, name: str, columns: Columns, checked: bool = True) -> np.ndarray:
         """Those columns, as `(k, n)`. Unchecked, they are NaN in the rows where they are not defined."""

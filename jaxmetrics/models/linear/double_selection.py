@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxmetrics.core._groups import Groups
 from jaxmetrics.core._regression import regress
 from jaxmetrics.inference.selection import plug_in_support
 from jaxmetrics.models.fits.estimates import warned
 from jaxmetrics.models.fits.least_squares import LinearRefitting
 from jaxmetrics.models.fits.mean import LinearMean
+from jaxmetrics.models.fits.resampled import Refit, one_at_a_time
 from jaxmetrics.models.formulas.design import INTERCEPT
 from jaxmetrics.models.formulas.frames import Frame
 from jaxmetrics.models.formulas.snapshots import copying_options
@@ -21,12 +23,37 @@ from jaxmetrics.models.samples.problem import linear_problem
 from jaxmetrics.models.samples.vcov import VcovOptions
 
 
+@dataclasses.dataclass(frozen=True)
+class _Selection:
+    """The first column is the constant."""
+
+    treated: np.ndarray
+    forced: np.ndarray
+    clusters: Groups | None
+
+    def columns(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Those that are kept, as a mask and in the order in which to fit them."""
+        included, controls = self.forced.copy(), ~self.treated & (np.arange(X.shape[1]) > 0)
+        for target in (y, *X[:, self.treated].T):
+            included[controls] |= plug_in_support(
+                X[:, controls], target, weights, self.forced[controls], self.clusters
+            )
+        if included.sum() >= len(y):
+            raise ValueError(
+                f"the selection kept {included.sum()} terms for {len(y)} rows, so the model is not sparse"
+            )
+        # The treatments go last, so that one that the controls explain exactly is the term to be dropped.
+        return included, np.append(np.flatnonzero(included & ~self.treated), np.flatnonzero(self.treated))
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class DoubleSelectionFit(LinearRefitting):
     """OLS on the treatments and the selected controls. Only the treatments have standard errors."""
 
     _treated: np.ndarray
     _included: np.ndarray
+    _selection: _Selection | None = None
+    """A fit that 0.1.0 pickled has none, and its draws keep its controls."""
 
     @property
     def selected(self) -> list[str]:
@@ -52,6 +79,30 @@ class DoubleSelectionFit(LinearRefitting):
     def _inference(self, values: np.ndarray, gradients: Any, level: float) -> dict[str, np.ndarray]:
         uses_controls = gradients[:, self._undetermined].any(1, keepdims=True)
         return super()._inference(values, np.where(uses_controls, np.nan, gradients), level)
+
+    def _redraw(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
+        assert self._selection is not None
+        X, coef = self._regression.X, np.full(len(self._coef), np.nan)
+        order = self._selection.columns(X, y, weights)[1]
+        solution, small = regress(X[:, order], y, weights)
+        coef[order] = np.where(small.dropped | self._undetermined[order], np.nan, solution.coef)
+        return coef if solution.accurate else None
+
+    def _refits(self) -> Refit:
+        y, weights = self._problem.y, self._regression.weights
+        again = one_at_a_time(lambda multipliers: self._redraw(y, multipliers * weights), len(self._coef))
+        return again if self._selection else super()._refits()
+
+    def _wild_refits(self) -> Refit:
+        fit = self._regression
+        again = one_at_a_time(
+            lambda signs: self._redraw(self._fitted + signs * fit.inflated_resid, fit.weights),
+            len(self._coef),
+        )
+        return again if self._selection else super()._wild_refits()
+
+    def _deletions(self) -> Refit:
+        return super()._refits()
 
     def _method(self) -> str:
         return "Double selection"
@@ -106,20 +157,8 @@ def double_selection(
     clusters = list(options.clusters(sample).values())
     if len(clusters) > 1:
         raise ValueError("the plug-in penalty allows for one grouping in cluster=, not two")
-    included = treated | marked(keep) | marked(INTERCEPT)
-    controls = ~treated & ~marked(INTERCEPT)
-    forced = included[controls]
-    for target in (y, *X[:, treated].T):
-        included[controls] |= plug_in_support(
-            X[:, controls], target, sample.weights, forced, next(iter(clusters), None)
-        )
-    if included.sum() >= len(y):
-        raise ValueError(
-            f"the selection kept {included.sum()} terms for {len(y)} rows, so the model is not sparse"
-        )
-
-    # The treatments go last, so that one that the controls explain exactly is the term to be dropped.
-    order = np.concatenate([np.flatnonzero(included & ~treated), np.flatnonzero(treated)])
+    selection = _Selection(treated, treated | marked(keep) | marked(INTERCEPT), next(iter(clusters), None))
+    included, order = selection.columns(X, y, sample.weights)
     solution, small = regress(X[:, order], y, sample.weights)
     coef, basis, dropped = np.zeros(len(included)), np.zeros((len(included), len(order))), ~included
     coef[order], basis[order], dropped[order] = solution.coef, small.basis, small.dropped
@@ -135,5 +174,6 @@ def double_selection(
         options.apply(regression, sample),
         treated,
         included,
+        selection,
     )
     return warned(fit)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxmetrics._arguments import checked_count
-from jaxmetrics.core._regression import regress
+from jaxmetrics.core._regression import Regression, regress
 from jaxmetrics.inference import diagnostics
 from jaxmetrics.inference.hypotheses import HypothesisTest, UntestableError, f_test, wald
 from jaxmetrics.inference.nested import nested_test
@@ -34,6 +34,10 @@ class LinearFit(LinearRefitting):
     def _whiten(self, columns: np.ndarray) -> np.ndarray:
         """Take columns in the user's units to those of `_regression`."""
         return columns
+
+    def _extended(self, wider: Regression) -> Regression:
+        """A regression of the residuals on more columns, with what its covariance takes from this fit."""
+        return wider._replace(noise=self._regression.noise)
 
     @functools.cached_property
     def _constant(self) -> np.ndarray:
@@ -135,7 +139,7 @@ class LinearFit(LinearRefitting):
             raise ValueError(
                 "the model already spans the powers of its fitted values, as a saturated one does"
             )
-        covariance, label, _ = self._options.apply(wider._replace(noise=base.noise), self._problem.sample)
+        covariance, label, _ = self._options.apply(self._extended(wider), self._problem.sample)
         name = f"RESET test that powers of the fitted values up to {degree} add nothing ({label})"
         return wald(name, covariance, covariance.basis[added], solution.coef[added])
 

@@ -16,6 +16,7 @@ from jaxmetrics.models.formulas.frames import Frame
 from jaxmetrics.models.formulas.precedence import factorize_terms
 from jaxmetrics.models.formulas.snapshots import copying_options
 from jaxmetrics.models.linear.errors import bind
+from jaxmetrics.models.linear.estimated_variances import allowing_for_estimation
 from jaxmetrics.models.linear.gls_fit import GLSFit
 from jaxmetrics.models.samples.problem import linear_problem
 from jaxmetrics.models.samples.vcov import VcovOptions
@@ -61,7 +62,7 @@ def _fit(
             (coef, *_), regression = regress(
                 regression.X, whitened(errors, y), regression.weights, None, factor
             )
-    fitted = X @ coef
+    fitted, regression = X @ coef, allowing_for_estimation(regression, errors) if iterations else regression
     if not regression.is_exact and _is_exact(X, y, coef, fitted):
         regression = regression._replace(noise=np.inf)
     fit = GLSFit(

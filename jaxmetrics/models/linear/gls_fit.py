@@ -1,23 +1,24 @@
 """A fitted GLS or feasible GLS model."""
 
-import contextlib
 import copy
 import dataclasses
+import inspect
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
 
-from jaxmetrics.core import AR, ErrorStructure, RandomEffects, Status
-from jaxmetrics.core._regression import regress
+from jaxmetrics.core import AR, ErrorStructure, Heteroskedastic, RandomEffects, Status
+from jaxmetrics.core._regression import Regression, regress
 from jaxmetrics.core.errors.known import prepare
-from jaxmetrics.core.gls import MAX_ITERATIONS, solve_feasible, solve_known, whitened
+from jaxmetrics.core.gls import MAX_ITERATIONS, reestimate, solve_feasible, solve_known, whitened
 from jaxmetrics.inference.sandwich import Covariance
-from jaxmetrics.models.fits.resampled import Refit
+from jaxmetrics.models.fits.resampled import Refit, one_at_a_time
 from jaxmetrics.models.formulas.columns import Rows
 from jaxmetrics.models.formulas.frames import Frame
 from jaxmetrics.models.linear.errors import Binding
+from jaxmetrics.models.linear.estimated_variances import allowing_for_estimation
 from jaxmetrics.models.linear.fit import LinearFit
 from jaxmetrics.models.samples.vcov import Described, VcovOptions
 from jaxmetrics.report.figures import Figure, readable
@@ -105,20 +106,52 @@ class GLSFit(LinearFit):
             else options
         )
 
-    def _without(self, keep: np.ndarray) -> np.ndarray:
+    def _extended(self, wider: Regression) -> Regression:
+        wider = super()._extended(wider)
+        return (
+            allowing_for_estimation(wider, self._errors) if self._regression.score_rows is not None else wider
+        )
+
+    def _without(self, multipliers: np.ndarray) -> np.ndarray | None:
         """A whitened row mixes several of the user's, so rows are removed by fitting again from the start."""
-        X, y, sample = self._X[keep], self._problem.y[keep], self._problem.sample.subset(np.flatnonzero(keep))
-        with jax.enable_x64(True), contextlib.suppress(ValueError):
+        keep = np.flatnonzero(multipliers)
+        X, y, sample = self._kept_columns[keep], self._problem.y[keep], self._problem.sample.subset(keep)
+        with jax.enable_x64(True):
             errors = prepare(copy.copy(self._binding).on(sample), len(y))
             solution = (
                 solve_feasible(X, y, errors, MAX_ITERATIONS) if self.iterations else solve_known(X, y, errors)
             )[0]
-            if solution.converged and (solution.dropped == self._dropped).all():
-                return solution.coef
-        return np.full(len(self._coef), np.nan)
+        return solution.coef if solution.converged and (solution.dropped == self._dropped).all() else None
 
     def _deletions(self) -> Refit:
-        return lambda multipliers: np.array([self._without(own > 0) for own in multipliers])
+        return one_at_a_time(self._without, len(self._coef))
+
+    @property
+    def _kept_columns(self) -> np.ndarray:
+        return self._X * ~self._dropped if self._dropped.any() else self._X
+
+    def _refits(self) -> Refit:
+        """Each draw estimates the parameters again, if the structure can weigh its rows."""
+        if not self.iterations or "multipliers" not in inspect.signature(self._errors.estimate).parameters:
+            return super()._refits()
+        X, held = self._kept_columns, super()._refits()
+
+        def refit(multipliers: np.ndarray) -> np.ndarray | None:
+            coef, dropped = reestimate(X, self._problem.y, self._errors, multipliers, self._coef)
+            return coef if (dropped == self._dropped).all() else coef + 0 * held(multipliers[None])[0]
+
+        return one_at_a_time(refit, len(self._coef))
+
+    def _wild_refits(self) -> Refit:
+        """Only where whitening keeps the rows apart is a whitened row's sign that of the user's row."""
+        if not self.iterations or not isinstance(self._errors, Heteroskedastic):
+            return super()._wild_refits()
+        X, ones = self._kept_columns, np.ones(len(self._X))
+        resid = self._regression._replace(resid=self._problem.y - self._fitted).inflated_resid
+        return one_at_a_time(
+            lambda signs: reestimate(X, self._fitted + signs * resid, self._errors, ones, self._coef)[0],
+            len(self._coef),
+        )
 
     def ols_under_omega(self) -> LinearFit:
         """OLS on the same rows, with its true covariance if this fit's Omega and sigma are right.
@@ -126,7 +159,7 @@ class GLSFit(LinearFit):
         That is `sigma^2 inv(X'X) X'Omega X inv(X'X)`. Beside this fit in a table, it shows what GLS gains.
         """
         y, ones = self._problem.y, self._problem.sample.weights
-        solution, regression = regress(self._X, y, ones, factor=factorize(self._X * ~self._dropped, ones))
+        solution, regression = regress(self._X, y, ones, factor=factorize(self._kept_columns, ones))
         with jax.enable_x64(True):
             meat = self.sigma**2 * np.asarray(self._errors.sandwiched(self._X @ regression.basis))
         covariance = Covariance(regression.basis, meat, self.df_resid).voided(regression.is_exact)

@@ -9,9 +9,10 @@ import pandas as pd
 
 from jaxmetrics import core
 from jaxmetrics.models.fits.fit import Fit
-from jaxmetrics.models.fits.resampled import Refit
+from jaxmetrics.models.fits.resampled import Refit, one_at_a_time
 from jaxmetrics.models.formulas.design import INTERCEPT
 from jaxmetrics.models.formulas.terms import term_index
+from jaxmetrics.models.penalized.choice import Choice
 from jaxmetrics.models.penalized.penalization import Penalization
 from jaxmetrics.report import plots
 from jaxmetrics.report.figures import Figure, readable, share
@@ -39,6 +40,8 @@ class PenalizedFit(Fit):
     _ratios: Any
     _choice: str
     _refitted: bool
+    _estimation: Choice | None = None
+    """If the penalty or its factors came from the data."""
 
     _without_errors = (
         "penalised coefficients have no valid standard errors; for chosen regressors use double_selection"
@@ -106,6 +109,11 @@ class PenalizedFit(Fit):
         return float(1 - weights @ (y - self._fitted) ** 2 / total) if np.ptp(y) else np.nan
 
     def _refits(self) -> Refit:
+        if self._estimation is None:
+            return self._at_this_penalty()
+        return one_at_a_time(self._estimation.redraw, len(self._coef))
+
+    def _at_this_penalty(self) -> Refit:
         problem = self._penalization
 
         def refit(multipliers: np.ndarray) -> np.ndarray:
@@ -118,7 +126,7 @@ class PenalizedFit(Fit):
     def _deletions(self) -> Refit:
         if self._refitted:
             raise ValueError("a sign flip is for the penalised coefficients; fit with refit=False")
-        return self._refits()
+        return self._at_this_penalty()
 
     def _influence(self) -> np.ndarray:
         """With the selected terms and `lam` held, since the others' derivatives are zero."""

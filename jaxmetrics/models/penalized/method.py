@@ -12,13 +12,12 @@ import pandas as pd
 
 from jaxmetrics import core
 from jaxmetrics._arguments import nonnegative, shaped
-from jaxmetrics.core._regression import regress
-from jaxmetrics.core.cross_validate import LEAVE_ONE_OUT
 from jaxmetrics.models.fits.mean import LinearMean
 from jaxmetrics.models.formulas.design import INTERCEPT, Design
 from jaxmetrics.models.formulas.frames import Frame
 from jaxmetrics.models.formulas.terms import positions_of
 from jaxmetrics.models.methods.method import Cells, Figures, Method
+from jaxmetrics.models.penalized.choice import Choice
 from jaxmetrics.models.penalized.fit import PenalizedFit
 from jaxmetrics.models.penalized.folding import Folding
 from jaxmetrics.models.penalized.penalization import Penalization
@@ -29,7 +28,6 @@ from jaxmetrics.models.samples.stream import Stream
 from jaxmetrics.solvers.partition import map_groups
 
 RULES = {"min": "least error", "1se": "one-standard-error rule", "aic": "AIC", "bic": "BIC"}
-_WIDEST_FACTOR_RATIO = 1e8
 
 
 def penalty_factors(given: Any, design: Design) -> np.ndarray | None:
@@ -43,40 +41,6 @@ def penalty_factors(given: Any, design: Design) -> np.ndarray | None:
     if first and factors[0] not in (0, 1):
         raise ValueError("the intercept is never penalised")
     return factors[first:]
-
-
-def _adapted(problem: Penalization, power: float, rows: int) -> Penalization:
-    """Divide each factor by a power of the coefficient from OLS, or from ridge if the rows are few."""
-    if not power > 0:
-        raise ValueError(f"adaptive must be True or a positive power; got {power}")
-    if rows > 2 * problem.X.shape[1]:
-        first = problem.solve(0.0, 0, penalty_factor=None, standardize=True).coef
-    else:
-        pilot = core.cross_validate(problem.X, problem.y, l1_ratio=0, folds=LEAVE_ONE_OUT, **problem.options)
-        first = pilot.path.coef[pilot.mse.argmin()]
-    sizes = np.abs(first * problem.scales) ** power
-    factors = 1 / np.maximum(sizes, (sizes.max() or 1) / _WIDEST_FACTOR_RATIO)
-    return dataclasses.replace(
-        problem, penalty_factor=factors * (1 if problem.penalty_factor is None else problem.penalty_factor)
-    )
-
-
-def _by_criterion(
-    problem: Penalization, lam: Any, ratios: np.ndarray, select: str, nobs: float
-) -> tuple[Any, ...]:
-    """Near interpolation the criteria fall without limit, so `df` may be half the rows at most."""
-    found = []
-    for ratio in ratios:
-        grid = (
-            core.penalty_grid(problem.X, problem.y, ratio, **problem.options)
-            if lam is None
-            else np.atleast_1d(lam) * 1.0
-        )
-        path = problem.solve(grid, ratio)
-        table = problem.criteria(path, grid, ratio, nobs)
-        values = table[select].where((table.df <= nobs / 2) | (table.df == table.df.min()), np.inf)
-        found.append((values.min(), values.idxmin(), ratio, grid, path))
-    return min(found, key=lambda candidate: candidate[0])[1:]
 
 
 @functools.cache
@@ -143,64 +107,37 @@ class Penalized(Method):
 
     def fit(self, problem: Problem, design: Design, X: np.ndarray) -> PenalizedFit:
         folds = self.folding.on(problem.sample) if self._is_validated else None
-        return self._fit(problem, design, X, folds, len(problem.y))
+        return self._fit(problem, design, X, folds)
 
     def _fit(
-        self, problem: Problem, design: Design, X: np.ndarray, folds: tuple[Any, str] | None, rows: int
+        self, problem: Problem, design: Design, X: np.ndarray, folds: tuple[Any, str] | None
     ) -> PenalizedFit:
-        sample, lam, ratios, penalized = (
-            problem.sample,
+        sample = problem.sample
+        choice = Choice(
+            self._penalization(problem, design, X),
+            sample.counts,
+            sample.stream is not None,
             self.lam,
             self.ratios,
-            self._penalization(problem, design, X),
+            None if self._is_given else self.select,
+            folds[0] if folds else None,
+            self.folding.seed,
+            self.folding.time is not None,
+            float(self.adaptive),
+            self.refit,
         )
-        penalized = _adapted(penalized, float(self.adaptive), rows) if self.adaptive else penalized
-        validation, choice, first = None, RULES[self.select], penalized.intercept
-        if self._is_given:
-            grid, ratio, choice = np.ravel(lam) * 1.0, ratios[0], "given"
-            chosen, path = grid[0], penalized.solve(grid, ratio)
-        elif folds is None:
-            chosen, ratio, grid, path = _by_criterion(
-                penalized, lam, ratios, self.select, sample.counts.sum()
-            )
-        else:
-            validation = core.cross_validate(
-                penalized.X,
-                problem.y,
-                lam,
-                l1_ratio=ratios,
-                folds=folds[0],
-                seed=self.folding.seed,
-                ordered=self.folding.time is not None,
-                **penalized.options,
-            )
-            ratio, path, choice = validation.l1_ratio, validation.path, f"{choice}, {folds[1]}"
-            grid = validation.lam[ratios == ratio][0]
-            chosen = validation.best if self.select == "min" else validation.one_se
-
-        one = jax.tree.map(lambda leaf: leaf[np.argmax(grid == chosen)], path)
-        coef = np.append(one.intercept, one.coef)[1 - first :]
-        if self.refit:
-            kept = (coef != 0) | (np.arange(len(coef)) < first)
-            if kept.sum() > len(X):
-                raise ValueError(f"an OLS refit needs no more terms ({kept.sum()}) than rows ({len(X)})")
-            coef[kept] = regress(X[:, kept], problem.y, sample.weights)[0].coef
+        chosen = choice.make()
+        rule = "given" if self._is_given else RULES[self.select] + (f", {folds[1]}" if folds else "")
         return PenalizedFit(
             problem,
             LinearMean(design, sample.columns),
-            coef,
-            X @ coef,
-            bool(path.converged.all() if validation is None else validation.converged),
-            float(chosen),
-            float(ratio),
-            float(one.loss),
-            penalized,
-            grid,
-            path,
-            validation,
-            ratios,
-            choice,
+            chosen.coef,
+            X @ chosen.coef,
+            *chosen[1:],
+            self.ratios,
+            rule,
             self.refit,
+            choice if self.adaptive or not self._is_given else None,
         )
 
     def fit_cells(self, cells: Cells) -> Figures | None:
@@ -228,4 +165,4 @@ class Penalized(Method):
         problem, X, labels = condensed(stream, parts, count)
         if (rows := stream.reader.counted().used) <= 2 * (p := X.shape[1]):
             raise ValueError(f"with only {rows:,} rows for {p:,} terms, collect the data first")
-        return self._fit(problem, stream.design, X, (labels, description) if parts else None, rows)
+        return self._fit(problem, stream.design, X, (labels, description) if parts else None)

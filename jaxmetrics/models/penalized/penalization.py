@@ -30,7 +30,9 @@ class Penalization:
     def deviations(self) -> np.ndarray:
         """Each column's standard deviation."""
         shares = self.weights / self.weights.sum()
-        return np.sqrt(shares @ (self.X - shares @ self.X) ** 2) * (np.ptp(self.X, 0) > 0)
+        return np.sqrt(shares @ (self.X - shares @ self.X) ** 2) * (
+            np.ptp(self.X if shares.all() else self.X[shares > 0], 0) > 0
+        )
 
     @property
     def scales(self) -> np.ndarray:

@@ -2,17 +2,17 @@
 
 import dataclasses
 import functools
-from typing import Any
 
 import numpy as np
 
 from jaxmetrics.core._groups import Groups, group_sums
 from jaxmetrics.core._regression import Regression
 from jaxmetrics.inference import quantile
-from jaxmetrics.inference.grams import weighted_grams
 from jaxmetrics.inference.sandwich import Covariance, sandwich
+from jaxmetrics.models.quantile.densities import Densities, Estimated, residuals
 from jaxmetrics.models.quantile.model import LinearQuantiles
 from jaxmetrics.models.samples.vcov import Described, VcovOptions
+from jaxmetrics.report.figures import listed
 
 
 def checked_method(options: VcovOptions) -> str:
@@ -40,6 +40,8 @@ class QuantileErrors:
     beside: np.ndarray | None
     options: VcovOptions
     converged: np.ndarray | bool = True
+    may_switch: bool = False
+    """From `nid` to `ker`, at the quantiles where that covers better."""
 
     @functools.cached_property
     def designs(self) -> list[Regression]:
@@ -58,68 +60,20 @@ class QuantileErrors:
             self.taus, self.designs[0].nobs, halved=checked_method(self.options) != "iid"
         )
 
-    def _resid(self, k: int) -> np.ndarray:
-        y = self.model.problem.y
-        return self.model.own_weights * quantile.without_rounding(
-            y - self.model.fitted(self.coefs[k : k + 1])[0], y
-        )
+    @functools.cached_property
+    def _densities(self) -> Densities:
+        return Densities(self.model, self.taus, self.coefs, self.bandwidths, self.designs)
 
-    def _densities(self, model: LinearQuantiles, chosen: slice) -> Any:
-        """A function of the rows of one of the model's `pieces`, for the `chosen` quantiles."""
-        method, counts = checked_method(self.options), model.problem.sample.counts
-        fits, widths, own = range(len(self.taus))[chosen], self.bandwidths[chosen], model.own_weights
-        if self.beside is not None:
-            low, high = (side[chosen] for side in np.split(self.beside, 2))
-            floors = (
-                np.abs(model.fitted(high, slice(None, None, max(1, len(own) // 256)))).mean(1)
-                * 1e-3
-                * own.mean()
-            )
-
-            def quotients(rows: slice) -> np.ndarray:
-                rises = (
-                    model.fitted(high - low, rows)
-                    if model.is_linear
-                    else model.fitted(high, rows) - model.fitted(low, rows)
-                )
-                return quantile.difference_quotients(rises * own[rows], widths, floors)
-
-            return quotients
-        if method == "ker":
-            scales = np.array(
-                [
-                    quantile.kernel_width(self._resid(k), counts, self.taus[k], self.bandwidths[k])
-                    for k in fits
-                ]
-            )
-            return lambda rows: quantile.normal_kernel(
-                (model.problem.y[rows] - model.fitted(self.coefs[chosen], rows)) * own[rows], scales
-            )
-        slopes = np.array(
-            [
-                quantile.sparsity(self._resid(k), counts, self.designs[k].rank, self.bandwidths[k])
-                for k in fits
-            ]
-        )
-        return lambda rows: np.outer(1 / np.where(slopes > 0, slopes, np.inf), np.ones_like(own[rows]))
-
-    def _breads(self, chosen: slice) -> quantile.Breads:
-        design, taus = self.designs[chosen.start or 0], self.taus[chosen]
-
-        def grams(piece: LinearQuantiles) -> np.ndarray:
-            densities, weights = (
-                self._densities(piece, chosen),
-                piece.problem.sample.weights * piece.own_weights,
-            )
-            Q = (piece.X if piece.is_linear else design.X) @ design.basis
-            return weighted_grams(Q, lambda rows: densities(rows) * weights[rows], len(taus))
-
-        return quantile.breads(design, functools.reduce(np.add, map(grams, self.model.pieces())), taus)
+    @functools.cached_property
+    def _estimated(self) -> Estimated:
+        if self.beside is None:
+            return self._densities.from_residuals(checked_method(self.options), np.arange(len(self.taus)))
+        found = self._densities.from_neighbours(self.beside)
+        return self._densities.with_kernel_where_needed(found) if self.may_switch else found
 
     @functools.cached_property
     def breads(self) -> quantile.Breads:
-        every = [slice(None)] if self.model.is_linear else [slice(k, k + 1) for k in range(len(self.taus))]
-        return quantile.Breads(*map(np.concatenate, zip(*map(self._breads, every), strict=True)))
+        return self._estimated.breads
 
     def _within_clusters(self, design: Regression) -> np.ndarray:
         """The terms whose scores must cancel in every cluster. Only the fit's own few rows would be left."""
@@ -137,7 +91,9 @@ class QuantileErrors:
         return self.breads.undetermined | failed | np.array([self._within_clusters(one) for one in designs])
 
     def _scores(self, k: int) -> np.ndarray:
-        return self.model.problem.sample.weights * quantile.score_signs(self._resid(k), self.taus[k])
+        return self.model.problem.sample.weights * quantile.score_signs(
+            residuals(self.model, self.coefs[k]), self.taus[k]
+        )
 
     def influence(self, k: int) -> np.ndarray:
         """The scores times the bread."""
@@ -163,11 +119,24 @@ class QuantileErrors:
     def df(self) -> int:
         return self.clusters[1].limit - 1 if self.clusters else int(self.designs[0].df_resid)
 
-    def describe(self, bandwidth: str) -> tuple[str, str]:
-        method = checked_method(self.options)
-        text = f"{quantile.METHODS[method]}, Hall-Sheather bandwidth {bandwidth}"
+    def describe(self, fits: slice) -> tuple[str, str]:
+        """A label and a description, for some of the quantiles."""
+        methods, widths = self._estimated.methods[fits], self.bandwidths[fits]
+        label, spread = (
+            " or ".join(dict.fromkeys(methods)),
+            dict.fromkeys(f"{w:.3g}" for w in (widths.min(), widths.max())),
+        )
+        text = quantile.METHODS[methods[0] if len(set(methods)) == 1 else "nid"]
+        if self.may_switch and "ker" in methods:
+            taus = listed([f"{tau:g}" for tau in self.taus[fits][methods == "ker"]])
+            text += f"; {quantile.METHODS['ker']} at {taus}" if "nid" in methods else ""
+            text += ", as nid has too few rows or its fits cross"
+        text += f", Hall-Sheather bandwidth {' to '.join(spread)}"
+        if clipped := self._estimated.clipped[fits].max():
+            most = "up to " if len(methods) > 1 else ""
+            text += f", {most}{clipped:,.0f} of {self.designs[0].nobs:,.0f} densities clipped to zero"
         if self.clusters is None:
-            return method, text
+            return label, text
         name, groups = self.clusters
         return f"by {name}", f"clustered by {name} ({groups.limit:,} clusters), with the density from {text}"
 
@@ -178,7 +147,7 @@ class QuantileErrors:
         else:
             sums = self._cluster_scores(k, self.clusters[1])
             covariance = Covariance(basis, sums.T @ sums, self.df, (len(sums),))
-        return Described(covariance, *self.describe(f"{self.bandwidths[k]:.3g}"))
+        return Described(covariance, *self.describe(slice(k, k + 1)))
 
     def joint(self, terms: list[int]) -> np.ndarray:
         """The covariance of these coefficients at every quantile, quantile by quantile."""

@@ -48,7 +48,13 @@ class Quantiles:
                 else known
             )
         errors = QuantileErrors(
-            self.model, self.taus, self.solved.coef, beside, options, self.solved.converged
+            self.model,
+            self.taus,
+            self.solved.coef,
+            beside,
+            options,
+            self.solved.converged,
+            options.vcov is None,
         )
         errors.single(0)  # so that bad options raise now
         return dataclasses.replace(self, errors=errors)

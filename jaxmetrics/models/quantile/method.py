@@ -46,12 +46,22 @@ class _Quantile(Method):
 
     title = "Quantile regression"
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"format": 2}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Groups are fitted again on request. For those that 0.1.0 pickled, the default was always `nid`."""
+        if not state.pop("format", None):
+            state["options"] = dataclasses.replace(state["options"], vcov=checked_method(state["options"]))
+        vars(self).update(state)
+
     @property
     def inner(self) -> pd.Index | None:
         return self.labels
 
     def covariance(self, sample: Sample) -> str:
-        return checked_method(self.options) + ", clustered" * (self.options.cluster is not None)
+        method = self.options.vcov or "nid, or ker where nid has too few rows or its fits cross"
+        return method if self.options.cluster is None else f"{method}, clustered"
 
     def _beside(self, nobs: float) -> np.ndarray:
         """The fits on either side join the same sweep, where each costs a few pivots."""

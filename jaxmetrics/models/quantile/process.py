@@ -156,10 +156,7 @@ class QuantileProcess(AcrossQuantiles, Resampled):
         shown = np.linspace(0, len(self) - 1, count).round().astype(int)
         fits, facts = [self._fit(k) for k in shown], [("Observations", self._problem.sample.describe())]
         if self._all.errors:
-            widths = self._errors.bandwidths
-            facts.append(
-                ("Covariance", self._errors.describe(f"{widths.min():.3g} to {widths.max():.3g}")[1])
-            )
+            facts.append(("Covariance", self._errors.describe(slice(None))[1]))
         columns = [
             estimates.Column(
                 fit._method().removeprefix("Quantile "),

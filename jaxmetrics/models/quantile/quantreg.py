@@ -54,7 +54,7 @@ def quantreg(
         formula: As for `ols`; or, with `start` or a ready-made curve, as for `nls`.
         data, weights, freq_weights, time, unit, by, progress: As for `ols`.
         tau: One or more quantiles, strictly between 0 and 1.
-        vcov: `"nid"` (the default), `"ker"` or `"iid"`.
+        vcov: `"nid"`, `"ker"` or `"iid"`. By default `nid`, or `ker` at a quantile where `nid` covers badly.
         cluster: A column.
         lam: One or more L1 penalties. The objective is then the mean check function plus `lam sum f |s b|`.
         penalty_factor, standardize: As for `lasso`.

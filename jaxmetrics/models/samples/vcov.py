@@ -83,6 +83,13 @@ class VcovOptions:
         return f"{self.kind(sample)}" + f", clustered by {names}" * bool(names)
 
     def apply(self, regression: Regression, sample: Sample) -> Described:
+        """Scores that allow for estimated variances need a sandwich, which is then the default."""
+        if regression.score_rows is None or str(self.vcov).lower() == "iid":
+            return self._described(regression, sample)
+        found = dataclasses.replace(self, vcov=self.vcov or "HC1")._described(regression, sample)
+        return found._replace(description=f"{found.description}, allowing for the estimated variances")
+
+    def _described(self, regression: Regression, sample: Sample) -> Described:
         kind, groupings = self.kind(sample), self._groupings(sample.frame)
         if kind == "HAC":
             sample.require_rows("a HAC covariance")
