@@ -10,6 +10,7 @@ from support import check_loss, close, highs_loss
 
 import jaxmetrics as jm
 from jaxmetrics import core
+from jaxmetrics.inference.resampling import Scheme
 from jaxmetrics.models.quantile import stream
 
 TAUS = np.arange(1, 10) / 10
@@ -72,6 +73,14 @@ def test_the_coding_of_a_factor_does_not_move_the_plane(rng):
     data = {"a": a, "b": b, "y": rng.normal(size=100)}
     fits = [jm.quantreg(f"y ~ {terms}", data, TAUS) for terms in ("C(a) + C(b)", "0 + C(b) + C(a, Sum)")]
     close(fits[0].fitted, fits[1].fitted, atol=1e-10)
+
+
+def test_a_tied_draw_is_the_refit(rng):
+    data = pd.DataFrame({"g": np.arange(60) % 3, "h": np.arange(60) % 2, "y": rng.normal(size=60)})
+    draws = jm.quantreg("y ~ C(g) + h", data).bootstrap(20).draws
+    for k in range(20):
+        counts = Scheme("pairs", np.ones(60), False).draw(np.random.default_rng([0, k]))
+        close(draws.iloc[k], jm.quantreg("y ~ C(g) + h", data, freq_weights=counts).coef, atol=1e-12)
 
 
 def test_the_passes_over_many_rows_agree_with_the_sweep(rng, monkeypatch):

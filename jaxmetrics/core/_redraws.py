@@ -25,13 +25,15 @@ class _Whole(NamedTuple):
     unit: Any
 
 
-def _redraw(multipliers: Array, whole: _Whole, X: Array, y: Array, weights: Array, taus: Array) -> Solution:
+def _redraw(
+    draw: tuple[Array, Array], whole: _Whole, X: Array, y: Array, weights: Array, taus: Array
+) -> Solution:
     """The columns stay nearly orthonormal, which is all that the search needs."""
+    multipliers, nudge = draw
     padded = jnp.pad(multipliers, (0, len(whole.resid) - len(y)))
     Q, resid = whole.rows.Q * padded[None], whole.resid * padded
     dropped = lost_columns(Q @ whole.rows.Q.T)[0]  # the basis is triangular, so these are columns of `X`
     rows = Rows(Q, whole.rows.length * padded, whole.rows.Q @ padded, dropped)
-    nudge = lowering(rows, whole.factor, deciding_point(whole.factor, X, y, weights * multipliers))
     start = Start(resid, whole.unit, starting_plane(rows, resid), nudge)
     certificates = solve_quantiles(rows, start, taus, thorough=False)
     return solutions(certificates, whole.factor._replace(dropped=dropped), X, y, weights * multipliers, taus)
@@ -51,8 +53,9 @@ def redraws(
     unit = starting_residuals(rows, y, weights)[1]
     resid = np.pad(weights * (y - X @ coef) / unit, (0, len(rows.length) - len(y)))
     shared = (_Whole(factor, rows, resid, unit), X, y, weights, taus)
+    nudges = lowering(rows, factor, deciding_point(factor, X, y, weights, multipliers))
     with jax.enable_x64(True):
-        found = batch_map(_redraw, multipliers, *shared, chunk=chunk_size(X.size, on_cpu_at_most=1))
+        found = batch_map(_redraw, (multipliers, nudges), *shared, chunk=chunk_size(X.size, on_cpu_at_most=1))
     found = jax.tree.map(np.array, found)
     # A draw with very many ties needs the surer method.
     if len(failed := np.flatnonzero(~found.converged.all(1))):

@@ -1,5 +1,6 @@
 """One design under many sets of weights: the Gram matrices, and what each leaves undetermined."""
 
+import contextlib
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from jaxmetrics.solvers.rank import lost_columns, negligible
 
 _BLOCK_ELEMENTS = 2**18
+_FAR_FROM_SINGULAR = 1e6
 
 
 def weighted_grams(Q: np.ndarray, weights: Callable[[slice], np.ndarray], count: int) -> np.ndarray:
@@ -37,6 +39,10 @@ class Inverses(NamedTuple):
 
 def invert(grams: np.ndarray, basis: np.ndarray) -> Inverses:
     """For Gram matrices of `X @ basis`, whose columns are orthonormal or zero."""
+    with contextlib.suppress(np.linalg.LinAlgError):
+        inverses = np.linalg.inv(grams)
+        if (np.abs(inverses).max((1, 2)) * grams.max((1, 2))).max() < _FAR_FROM_SINGULAR:
+            return Inverses(inverses, np.tile(~basis.any(1), (len(grams), 1)))
     lost, combinations = lost_columns(grams)
     gone = lost[:, :, None] | lost[:, None]
     inverses = np.where(gone, 0, np.linalg.inv(np.where(gone, np.eye(lost.shape[1]), grams)))

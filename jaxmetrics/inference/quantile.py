@@ -82,13 +82,17 @@ class Breads(NamedTuple):
     undetermined: np.ndarray
 
 
-def nid_is_unreliable(between: np.ndarray, rank: int, crossed_share: np.ndarray) -> np.ndarray:
-    """`between` counts the rows expected between the two fits whose gap gives the density.
+def are_too_few(between: np.ndarray, rank: int) -> np.ndarray:
+    """For `nid`, the rows expected between the two fits whose gap gives the density.
 
-    With few of them for each coefficient, or near where the fits cross, some gaps are tiny by chance. Their
-    densities then swamp the rest, and a 95% interval can cover half the time.
+    Some gaps are then tiny by chance. Their densities swamp the rest, and intervals cover as little as 50%.
     """
-    return (between < _ROWS_PER_COEFFICIENT * rank) | (crossed_share >= _MOST_CROSSED)
+    return between < _ROWS_PER_COEFFICIENT * rank
+
+
+def cross_too_often(crossed: np.ndarray, nobs: float) -> np.ndarray:
+    """The gaps are as tiny beside the rows at which the two fits cross."""
+    return crossed >= _MOST_CROSSED * nobs
 
 
 def breads(design: Regression, grams: np.ndarray, taus: np.ndarray) -> Breads:

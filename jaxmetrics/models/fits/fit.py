@@ -50,10 +50,9 @@ class Fit(Predictor, Resampled):
         if not self.converged:
             voided = not self._is_minimum and not self._without_errors
             return [self._failure[1] + (" There are no standard errors." if voided else "")]
-        if (reasons := self.reasons).empty:
-            return []
-        names = "any term" if self.se.isna().all() else listed(list(reasons.index))
-        return [f"No standard error for {names}: {reasons.iloc[0]}."]
+        reasons = {name: why for name, why in zip(self._mean.names, self._reasons(), strict=True) if why}
+        names = "any term" if reasons and self.se.isna().all() else listed(list(reasons))
+        return [f"No standard error for {names}: {why}." for why in set(reasons.values())]
 
     def _notes(self) -> list[str]:
         others = "earlier" if len(self._mean.terms) == len(self._coef) else "earlier or wider"

@@ -21,12 +21,15 @@ from jaxmetrics.models.linear.gls_fit import GLSFit
 from jaxmetrics.models.samples.problem import linear_problem
 from jaxmetrics.models.samples.vcov import VcovOptions
 
+_SAMPLED_ROWS = 1000
+
 
 def _is_exact(X: np.ndarray, y: np.ndarray, coef: np.ndarray, fitted: np.ndarray) -> bool:
     """In the data's units, since whitening can cancel the large terms and keep their rounding."""
     ones = np.ones(len(y))
     plain = Regression(X, y - fitted, ones, ones, None, None)
-    return plain.with_noise(np.sqrt(np.einsum("ij,ij->j", X, X)), coef, y).is_exact
+    some = X[:: max(len(X) // _SAMPLED_ROWS, 1)]
+    return plain.with_noise(np.sqrt(len(X) * np.mean(some**2, 0)), coef, y).is_exact
 
 
 def _fit(

@@ -105,9 +105,12 @@ class Method:
         """Of what `fit` returned, with a row for each of its fits."""
         fits = list(result) if isinstance(result, Batch) else [result]
         columns = [fit._columns() for fit in fits]
+        se = np.array([own["se"] for own in columns])
         return {
             "coef": np.array([own["estimate"] for own in columns]),
-            "se": np.array([own["se"] for own in columns]),
-            "reason": np.array([fit._reasons() for fit in fits]),
+            "se": se,
+            "reason": np.array([fit._reasons() for fit in fits])
+            if np.isnan(se).any()
+            else np.full(se.shape, "", object),
             "df": np.array([np.inf if fit._without_errors else fit._vcov.covariance.df for fit in fits]),
         } | {name: np.array([getattr(fit, name) for fit in fits]) for name in self.statistics}

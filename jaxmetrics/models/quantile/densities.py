@@ -98,51 +98,63 @@ class Densities:
         resid, counts = zip(*parts, strict=True)
         return np.concatenate(resid), np.concatenate(counts)
 
-    def from_residuals(self, method: str, fits: np.ndarray) -> Estimated:
-        """By `"ker"` or `"iid"`, at some of the quantiles."""
-        scales = np.zeros(len(self.taus))
-        for k in fits:
-            resid, counts = self._all_residuals(k)
-            if method == "ker":
-                scales[k] = quantile.kernel_width(resid, counts, self.taus[k], self.bandwidths[k])
-            else:
-                scales[k] = quantile.sparsity(resid, counts, self.designs[k].rank, self.bandwidths[k])
-
-        def density(piece: LinearQuantiles, fits: np.ndarray) -> OnRows:
-            y, own = piece.problem.y, piece.own_weights
-            if method == "iid":
-                return lambda rows: np.outer(1 / np.where(scales > 0, scales, np.inf)[fits], own[rows] > 0)
-            return lambda rows: quantile.normal_kernel(
-                (y[rows] - piece.fitted(self.coefs[fits], rows)) * own[rows], scales[fits]
+    def _kernel(self, widths: np.ndarray) -> Density:
+        return lambda piece, fits: (
+            lambda rows: quantile.normal_kernel(
+                (piece.problem.y[rows] - piece.fitted(self.coefs[fits], rows)) * piece.own_weights[rows],
+                widths[fits],
             )
-
-        none = np.zeros(len(fits))
-        return Estimated(self._breads(density, fits), np.full(len(fits), method), none, none)
-
-    def with_kernel_where_needed(self, nid: Estimated) -> Estimated:
-        """A kernel would make up a density from ties, or from the rows that the fit passes through."""
-        design = self.designs[0]
-        between, exact = 2 * self.bandwidths * design.nobs, np.zeros(len(self.taus))
-        if not len(
-            fits := np.flatnonzero(
-                quantile.nid_is_unreliable(between, design.rank, nid.crossed / design.nobs)
-            )
-        ):
-            return nid
-
-        def off_the_fit(piece: LinearQuantiles, fits: np.ndarray) -> OnRows:
-            off = np.array([residuals(piece, coef) != 0 for coef in self.coefs[fits]])
-            exact[fits] += ~off @ piece.problem.sample.counts
-            return lambda rows: off[:, rows]
-
-        blind = self._breads(off_the_fit, fits).undetermined
-        untied = (exact - design.rank < between)[fits]
-        if not len(fits := fits[untied]):
-            return nid
-        kernel = self.from_residuals("ker", fits).breads
-        nid.breads.bases[fits], nid.breads.undetermined[fits] = (
-            kernel.bases,
-            kernel.undetermined | blind[untied],
         )
-        nid.methods[fits], nid.clipped[fits] = "ker", 0
-        return nid
+
+    def from_residuals(self, method: str) -> Estimated:
+        """By `"ker"` or `"iid"`."""
+        fits, scales = np.arange(len(self.taus)), np.zeros(len(self.taus))
+        for k in range(len(fits)):
+            if method == "ker":
+                scales[k] = quantile.kernel_width(*self._all_residuals(k), self.taus[k], self.bandwidths[k])
+            else:
+                scales[k] = quantile.sparsity(
+                    *self._all_residuals(k), self.designs[k].rank, self.bandwidths[k]
+                )
+
+        def constant(piece: LinearQuantiles, fits: np.ndarray) -> OnRows:
+            return lambda rows: np.outer(
+                1 / np.where(scales > 0, scales, np.inf)[fits], piece.own_weights[rows] > 0
+            )
+
+        breads = self._breads(self._kernel(scales) if method == "ker" else constant, fits)
+        return Estimated(breads, np.full(len(fits), method), *np.zeros((2, len(fits))))
+
+    def _off_the_fit(self, piece: LinearQuantiles, fits: np.ndarray) -> OnRows:
+        off = np.array([residuals(piece, coef) != 0 for coef in self.coefs[fits]])
+        return lambda rows: off[:, rows]
+
+    def by_default(self, beside: np.ndarray) -> Estimated:
+        """`nid`, or `ker` where that is unreliable.
+
+        A kernel would make up a density from ties, or for a term whose rows the fit all passes through.
+        """
+        design, count = self.designs[0], len(self.taus)
+        between, nid = (
+            2 * self.bandwidths * design.nobs,
+            functools.cache(lambda: self.from_neighbours(beside)),
+        )
+        switches, widths = quantile.are_too_few(between, design.rank), np.zeros(count)
+        if not switches.all():
+            switches |= quantile.cross_too_often(nid().crossed, design.nobs)
+        for k in np.flatnonzero(switches).tolist():
+            resid, counts = self._all_residuals(k)
+            switches[k] = counts @ (resid == 0) - design.rank < between[k]
+            widths[k] = quantile.kernel_width(resid, counts, self.taus[k], self.bandwidths[k])
+        if not len(fits := np.flatnonzero(switches)):
+            return nid()
+        bases, undetermined = self._breads(self._kernel(widths), fits)
+        undetermined |= self._breads(self._off_the_fit, fits).undetermined
+        if switches.all():
+            return Estimated(
+                quantile.Breads(bases, undetermined), np.full(count, "ker"), *np.zeros((2, count))
+            )
+        found = nid()
+        found.breads.bases[fits], found.breads.undetermined[fits] = bases, undetermined
+        found.methods[fits], found.clipped[fits] = "ker", 0
+        return found

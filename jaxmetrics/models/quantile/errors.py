@@ -67,9 +67,10 @@ class QuantileErrors:
     @functools.cached_property
     def _estimated(self) -> Estimated:
         if self.beside is None:
-            return self._densities.from_residuals(checked_method(self.options), np.arange(len(self.taus)))
-        found = self._densities.from_neighbours(self.beside)
-        return self._densities.with_kernel_where_needed(found) if self.may_switch else found
+            return self._densities.from_residuals(checked_method(self.options))
+        return (self._densities.by_default if self.may_switch else self._densities.from_neighbours)(
+            self.beside
+        )
 
     @functools.cached_property
     def breads(self) -> quantile.Breads:

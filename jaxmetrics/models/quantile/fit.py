@@ -56,7 +56,7 @@ class Quantiles:
             self.solved.converged,
             options.vcov is None,
         )
-        errors.single(0)  # so that bad options raise now
+        _ = errors.clusters, errors.breads  # so that bad options raise now
         return dataclasses.replace(self, errors=errors)
 
     def only(self, k: int) -> "Quantiles":

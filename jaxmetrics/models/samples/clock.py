@@ -118,8 +118,8 @@ class TimeSeries:
         self._times, cells = times, units * len(times.distinct) + times.codes
         self.order = np.argsort(cells, kind="stable")
         self._continues = np.diff(units[self.order]) == 0
-        self._before, self._after = self.order[:-1][self._continues], self.order[1:][self._continues]
-        if (repeats := cells[self._before] == cells[self._after]).any():
+        self._codes, self._after = times.codes[self.order], self.order[1:][self._continues]
+        if (repeats := np.diff(self._codes)[self._continues] == 0).any():
             row = self._after[repeats].min()
             place = (
                 ". For a panel, give unit=" if unit is None else f" in {unit.name} {level_label(unit[row])!r}"
@@ -127,14 +127,16 @@ class TimeSeries:
             raise ValueError(f"time {times.name!r} repeats {times.label(row)}{place}")
 
     def _pair(self, k: int | np.integer) -> str:
-        return f"{self._times.label(self._before[k])} to {self._times.label(self._after[k])}"
+        return (
+            f"{self._times.label(self.order[:-1][self._continues][k])} to {self._times.label(self._after[k])}"
+        )
 
     def _steps(self, count: Callable[[], np.ndarray]) -> np.ndarray:
-        ticks, codes = count(), self._times.codes
-        return (ticks[codes[self._after]] - ticks[codes[self._before]]).astype(float)
+        return np.diff(count()[self._codes])[self._continues].astype(float, copy=False)
 
     def _lengths(self, steps: np.ndarray, period: float) -> np.ndarray:
-        lengths = steps / period
+        if ((lengths := steps / period) == 1).all():
+            return np.ones(len(steps), np.int64)
         if (uneven := ~(np.abs(lengths - lengths.round()) <= _SLACK) | (lengths < 0.5)).any():
             raise ValueError(
                 f"time {self._times.name!r} is unevenly spaced: {self._pair(uneven.argmax())} is no whole "
@@ -171,6 +173,8 @@ class TimeSeries:
         """One stray time makes the period too short, and then nearly every step is a gap."""
         if not len(lengths):
             raise ValueError(f"too few rows: no unit has more than one time in {self._times.name!r}")
+        if lengths.max() == 1:
+            return
         usual = np.partition(lengths, len(lengths) // 2)[len(lengths) // 2]
         is_stray = usual > 1 and len(lengths) >= _LEAST_STEPS and np.mean(lengths == usual) >= _USUAL_SHARE
         if is_stray or np.mean(lengths <= reach) < _LEAST_WITH_NEIGHBOUR:

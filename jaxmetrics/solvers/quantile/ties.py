@@ -17,19 +17,24 @@ _TOWARD_OUTCOME, _ASIDE = 0.03, 1e-5
 
 
 @compiled_off_host
-def deciding_point(factor: Factor, X: Any, y: Any, weights: Any) -> Any:
+def deciding_point(factor: Factor, X: Any, y: Any, weights: Any, multipliers: Any = None) -> Any:
     """The mean row, moved a little so that planes which balance there, as in a full panel, still differ.
 
     The first move is along the columns' covariances with `y`, so that it does not depend on their order or
-    coding. The second, far smaller, is for data so symmetric that nothing else could.
+    coding. The second, far smaller, is for data so symmetric that nothing else could. With `multipliers`
+    of the weights, there is a point for each of their rows.
     """
     xp, (X, y, weights) = namespace(X, y, weights), constant((X, y, weights))
-    shares = weights / weights.sum()
-    spread = xp.where(shares > 0, y - shares @ y, 0)
-    spread /= nonzero_or_one(abs(spread).max())
-    pulls = shares * (1 + spread * (_TOWARD_OUTCOME / nonzero_or_one(xp.sqrt(shares @ spread**2))))
+    total = weights.sum()
+    spread = y - weights @ y / total
+    pulls = weights * spread
+    unit = nonzero_or_one(xp.maximum(pulls.max(), -pulls.min()))  # so that the squares stay in range
+    pulls *= 1 / unit
+    pulls *= _TOWARD_OUTCOME / nonzero_or_one(xp.sqrt(pulls @ spread / total) / xp.sqrt(unit))
+    pulls += weights
     kept = (~factor.dropped).astype(y.dtype)
-    return pulls @ X + _ASIDE * (kept * xp.cos(kept.cumsum() ** 2)) @ factor.R / xp.sqrt(weights.sum())
+    aside = _ASIDE * (kept * xp.cos(kept.cumsum() ** 2)) @ factor.R / xp.sqrt(total)
+    return (pulls if multipliers is None else multipliers * pulls) @ X / total + aside
 
 
 @compiled_off_host
@@ -38,4 +43,4 @@ def lowering(rows: Rows, factor: Factor, point: Any) -> Any:
     xp, direction = namespace(rows.length, point), point @ factor.basis
     typical = rows.length.sum() / nonzero_or_one((rows.length > 0).sum()).astype(point.dtype)
     size = min(float(np.finfo(point.dtype).eps) ** 0.25, 5e-3) * typical
-    return -size * direction / nonzero_or_one(xp.linalg.norm(direction))
+    return -size * direction / nonzero_or_one(xp.linalg.norm(direction, axis=-1, keepdims=True))
