@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from jaxmetrics.models.quantile.quantreg import quantreg
     from jaxmetrics.models.table import table
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 # These load on first use, so that work on arrays does not import pandas.
 _MODULES = {
