@@ -86,7 +86,8 @@ def test_a_term_with_a_value_for_each_of_two_clusters(data, level):
         has_no_errors(jm.ols("y ~ g", rows, cluster="g"), "too few clusters")
     has_no_errors(jm.quantreg("y ~ g", data, 0.43, cluster="g"), "too few clusters")
     fit = jm.ols("y ~ g", data, cluster="g")
-    assert np.isnan([fit.test("g = 0").pvalue, fit.bootstrap(50).se["g"]]).all()
+    with pytest.warns(core.ConvergenceWarning, match="12 of 50 draws could not be fitted"):
+        assert np.isnan([fit.test("g = 0").pvalue, fit.bootstrap(50).se["g"]]).all()
     X = np.column_stack([np.ones(80), data.g])
     if not level:
         assert np.isnan(inference.covariance(X, fit.resid, cluster=data.g)).all()

@@ -93,6 +93,18 @@ def test_the_summary_names_the_method_and_counts_clipped_densities(rng):
     assert clipped in " ".join(str(fit.with_vcov("nid").summary()).split())
 
 
+def test_default_errors_hold_for_a_small_treated_group(rng):
+    for treated in (np.arange(1000) < 10, np.arange(1000) >= 10):
+        fits = [jm.quantreg("y ~ d", {"d": treated, "y": rng.normal(size=1000)}) for _ in range(100)]
+        assert np.mean([fit.pvalue["d"] < 0.05 for fit in fits]) < 0.12
+
+
+def test_a_step_between_whole_numbers_gets_no_stars(rng):
+    y = rng.binomial(25, 0.5, 3000)
+    for data in ({"y": y, "d": np.arange(3000) % 2}, {"y": y, "d": np.arange(3000) < 30}):
+        assert "the outcome is tied" in jm.quantreg("y ~ d", data).reasons["d"]
+
+
 def test_each_quantile_chooses_its_own_errors():
     fit = jm.quantreg(FOOD, ENGEL, [0.02, 0.5])
     close(fit.se.loc[0.02], jm.quantreg(FOOD, ENGEL, 0.02, vcov="ker").se)

@@ -179,6 +179,8 @@ CLOCKS = {
         for step in ("28D", "30D", "35D", "56D", "91D", "36h")
     },
     **{step: pd.date_range("1950", periods=60, freq=step) for step in ("B", "W", "ME", "BME", "QS", "YE")},
+    "six days": pd.bdate_range("2001", periods=60, freq="C", weekmask="1111110"),
+    "from Sunday": pd.bdate_range("2001", periods=60, freq="C", weekmask="1111001"),
     "spring": pd.date_range("2020-03-28", periods=60, freq="h", tz="Europe/Berlin"),
     "autumn": pd.date_range("2020-10-24", periods=60, freq="h", tz="Europe/Berlin"),
     "local days": pd.date_range("2020-03-01", periods=60, freq="D", tz="Europe/London"),
@@ -225,6 +227,20 @@ def test_a_stray_stamp_is_named(stray, use):
     days = pd.date_range("2020", periods=50)
     with pytest.raises(ValueError, match=r"the step from 2020-01-11 to 2020-01-11 .* sets one period"):
         use(series(days.insert(11, days[10] + pd.Timedelta(stray))))
+
+
+def test_one_changed_year_end_does_not_halve_the_period_of_a_panel_with_gaps():
+    data = FIRMS[FIRMS.index % 6 > 0]
+    ends = np.where((data.firm == 1) & (data.year > 1944), "-06-30", "-12-31")
+    with pytest.raises(ValueError, match="the usual step is 2 of those"):
+        jm.ols("inv ~ lag(value, 2)", data, time=data.year.astype(str) + ends, unit="firm")
+
+
+def test_years_and_compact_dates_as_text_and_short_calendar_codes():
+    for texts in (np.arange(1950, 1990).astype(str), pd.date_range("2020", periods=40).strftime("%Y%m%d")):
+        close(hac(series(texts)[::-1], time="t"), hac(series(texts)))
+    with pytest.raises(ValueError, match="calendar codes"):
+        hac(series(8001 + np.arange(40) // 12 * 100 + np.arange(40) % 12), time="t")
 
 
 def test_an_index_of_dates_troubles_only_what_needs_time():

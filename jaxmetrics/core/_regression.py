@@ -12,7 +12,7 @@ from jaxmetrics._arguments import namespace
 from jaxmetrics.core.ols import fit_least_squares
 from jaxmetrics.solvers.implicit import constant
 from jaxmetrics.solvers.least_squares import LeastSquares, factorize, solve_least_squares
-from jaxmetrics.solvers.rank import Factor, negligible
+from jaxmetrics.solvers.rank import Factor, column_resolutions
 
 _ULPS = 16  # also covers data that was written with 15 digits
 
@@ -85,8 +85,11 @@ class Regression(NamedTuple):
     def spans(self, columns: Any) -> Any:
         """For each of `columns`, whether the rank decision would drop it if it came after `X`."""
         coef, xp = self.project(columns), namespace(self.X, columns)
-        terms = self.weights @ columns**2 + xp.einsum("i,ij,ij->j", self.weights, self.X, self.X) @ coef**2
-        return negligible(xp.sqrt(self.weights @ (columns - self.X @ coef) ** 2), xp.sqrt(terms))
+        own, theirs = (
+            xp.einsum("i,ij,ij->j", self.weights, part, part) * column_resolutions(part) ** 2
+            for part in (self.X, columns)
+        )
+        return self.weights @ (columns - self.X @ coef) ** 2 <= own @ coef**2 + theirs
 
 
 @jax.jit

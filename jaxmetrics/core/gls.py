@@ -140,7 +140,13 @@ def reestimate(
     coef, weights = start if errors.iterate else regress(X, y, multipliers)[0].coef, row_weights(errors, y)
     for _ in range(_MOST_STEPS_OF_A_DRAW):
         given = errors.given(errors.estimate(y - X @ coef, X, multipliers))
-        fit, regression = regress(whitened(given, X), whitened(given, y), weights * multipliers, multipliers)
+        try:
+            outcome, errors = whitened(given, y), given
+        except (
+            ValueError
+        ):  # a rho past one keeps its last value, since losing those draws would narrow the rest
+            outcome = whitened(errors, y)
+        fit, regression = regress(whitened(errors, X), outcome, weights * multipliers, multipliers)
         moved, coef = regression.X @ (fit.coef - coef), fit.coef
         if not errors.iterate or regression.weights @ moved**2 <= 1e-4 * regression.rss / len(y):
             return np.where(fit.accurate, coef, np.nan), regression.dropped

@@ -1,5 +1,6 @@
 """The covariance of quantile coefficients, `tau (1 - tau) inv(D) Q inv(D)`, as R's quantreg estimates it."""
 
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ METHODS = {
     "iid": "iid (one error distribution for all rows)",
 }
 _TIED = 1e-9
-_ROWS_PER_COEFFICIENT, _MOST_CROSSED = 10, 1e-3
+_ROWS_PER_COEFFICIENT, _MOST_CROSSED, _MOST_TIED = 10, 1e-3, 4
 _DRAWS, _NOISE_DRAWS, _FEW_DF = 20_000, 500, 200
 
 
@@ -82,12 +83,30 @@ class Breads(NamedTuple):
     undetermined: np.ndarray
 
 
-def are_too_few(between: np.ndarray, rank: int) -> np.ndarray:
-    """For `nid`, the rows expected between the two fits whose gap gives the density.
+def rows_per_coefficient(design: Regression, terms: Iterable[Sequence[int]]) -> float:
+    """On average, or in the smallest category of any term if that is less."""
+    shares = design.weights / design.weights.sum()
+    means, squares = shares @ design.X, np.einsum("i,ij,ij->j", shares, design.X, design.X)
+    is_dummy, smallest = np.isclose(means, squares, 1e-9, 0), 1 / max(design.rank, 1)
+    for own in (list(term) for term in terms if is_dummy[list(term)].all()):
+        smallest = min([smallest, *(share for share in (*means[own], 1 - means[own].sum()) if share > _TIED)])
+    return smallest * design.nobs
+
+
+def are_too_few(bandwidths: np.ndarray, rows: float) -> np.ndarray:
+    """For `nid`, those of a coefficient's `rows` that lie between the two fits whose gap gives the density.
 
     Some gaps are then tiny by chance. Their densities swamp the rest, and intervals cover as little as 50%.
     """
-    return between < _ROWS_PER_COEFFICIENT * rank
+    return 2 * bandwidths * rows < _ROWS_PER_COEFFICIENT
+
+
+def are_tied(
+    on_the_fit: np.ndarray, design: Regression, taus: np.ndarray, bandwidths: np.ndarray
+) -> np.ndarray:
+    """Whether so many rows share the fitted value that one step to the next would look significant."""
+    sampling = np.sqrt(design.nobs * taus * (1 - taus))
+    return on_the_fit - design.rank >= np.minimum(_MOST_TIED * sampling, 2 * bandwidths * design.nobs)
 
 
 def cross_too_often(crossed: np.ndarray, nobs: float) -> np.ndarray:
@@ -111,6 +130,10 @@ def difference_quotients(rises: np.ndarray, widths: np.ndarray, floors: np.ndarr
 
 def crossings(rises: np.ndarray, floors: np.ndarray) -> np.ndarray:
     return rises < -_TIED * floors[:, None]
+
+
+def meetings(distances: np.ndarray, floors: np.ndarray) -> np.ndarray:
+    return distances <= _TIED * floors[:, None]
 
 
 def normal_kernel(resid: np.ndarray, widths: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from jaxmetrics.models.formulas.design import INTERCEPT
 from jaxmetrics.models.formulas.terms import canonical, spellings, squeeze
 from jaxmetrics.models.methods.grouped import Grouped
 from jaxmetrics.report.estimates import Column, side_by_side
+from jaxmetrics.report.figures import listed
 from jaxmetrics.report.table import Table
 
 
@@ -75,4 +76,9 @@ def table(
     result = side_by_side(
         columns, shown, texts, None if digits is None else checked_count("digits", digits, 0), stars, title
     )
-    return dataclasses.replace(result, notes=[*result.notes, *failures])
+    unseen = [
+        f"{column.name}: Dropped as collinear: {listed(hidden)}."
+        for column, fit in zip(columns, fits, strict=True)
+        if terms is not None and (hidden := [term for term in fit.dropped if term not in shown])
+    ]
+    return dataclasses.replace(result, notes=[*result.notes, *unseen, *failures])

@@ -11,12 +11,21 @@ from jax import Array, lax
 from jaxmetrics._arguments import namespace, nonzero_or_one
 from jaxmetrics._execution import on_host
 from jaxmetrics.solvers.blocks import fold_rows, gram, host_gram, row_blocks
-from jaxmetrics.solvers.rank import Factor, absorb, cholesky, decide_rank, triangular_inverse
+from jaxmetrics.solvers.rank import (
+    Factor,
+    absorb,
+    cholesky,
+    column_resolutions,
+    decide_rank,
+    triangular_inverse,
+)
 from jaxmetrics.solvers.stages import while_loop
 
 _LARGE = 2**13  # below this many entries, Householder is as quick and compiles faster
 _MAX_REFINEMENTS = 8
 _MOST_EXCUSED = 1e-5
+
+Decision = Callable[[np.ndarray, np.ndarray], Factor]
 
 
 def try_cholesky(product: Any) -> tuple[Any, Any, Any]:
@@ -52,7 +61,7 @@ def triangularize(X: Array, row_scale: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def _factorize_on_host(X: np.ndarray, weights: np.ndarray, decide: Callable[[np.ndarray], Factor]) -> Factor:
+def _factorize_on_host(X: np.ndarray, weights: np.ndarray, decide: Decision, stored: Any) -> Factor:
     """The same choice as `triangularize` makes."""
     product = host_gram([X], weights)
     empty = np.flatnonzero(dropped := _empty_columns(product))
@@ -63,19 +72,22 @@ def _factorize_on_host(X: np.ndarray, weights: np.ndarray, decide: Callable[[np.
     R = np.zeros_like(product)
     for rows in row_blocks(*X.shape):
         R = absorb(R, X[rows] * np.sqrt(weights[rows])[:, None])
-    return decide(R)
+    return decide(R, column_resolutions(X if stored is None else stored))
 
 
 @jax.jit
 def _factorize(X: Array, weights: Array) -> Factor:
     X, weights = lax.stop_gradient((X, weights))
-    return decide_rank(triangularize(X, jnp.sqrt(weights)))
+    return decide_rank(triangularize(X, jnp.sqrt(weights)), column_resolutions(X))
 
 
-def factorize(X: Any, weights: Any, decide: Callable[[np.ndarray], Factor] = decide_rank) -> Factor:
-    """On the host, `decide` may take the columns in another order than their own."""
+def factorize(X: Any, weights: Any, decide: Decision = decide_rank, stored: Any = None) -> Factor:
+    """On the host, `decide` may take the columns in another order than their own.
+
+    If `X` only stands in for the data, `stored` has some of the data's own rows.
+    """
     if namespace(X, weights) is np or on_host():
-        return _factorize_on_host(np.asarray(X), np.asarray(weights), decide)
+        return _factorize_on_host(np.asarray(X), np.asarray(weights), decide, stored)
     return _factorize(X, weights)
 
 

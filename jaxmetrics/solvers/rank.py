@@ -14,6 +14,8 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxmetrics._arguments import namespace, nonzero_or_one
 from jaxmetrics.solvers.stages import while_loop
 
+_SAMPLED_ROWS = 2000
+
 
 def resolution(like: Any) -> float:
     """The share of a sum's terms below which the sum is taken for zero. Filip's least is 300 times that."""
@@ -22,6 +24,19 @@ def resolution(like: Any) -> float:
 
 def negligible(amount: Any, size: Any) -> Any:
     return amount <= resolution(amount) * size
+
+
+@np.errstate(all="ignore")
+def column_resolutions(X: Any) -> Any:
+    """The same for each column. One that was once stored in float32, as Stata's are, has that rounding."""
+    xp, X = namespace(X), X[:: max(len(X) // _SAMPLED_ROWS, 1)]
+
+    def keeps(bits: int) -> Any:
+        fractions = xp.frexp(X)[0] * 2.0**bits
+        return (fractions == xp.round(fractions)).all(0)
+
+    was_rounded = keeps(24) & ~keeps(20) & (X % 1 != 0).any(0)
+    return xp.maximum(was_rounded * float(np.finfo(np.float32).eps), resolution(X)).astype(X.dtype)
 
 
 def _lengths(R: Any) -> Any:
@@ -84,9 +99,9 @@ def _cancellations(floored: Any, floor: Any) -> tuple[Any, Any]:
     return (combinations**2).sum(-2), combinations
 
 
-def decide_rank(R: Any) -> Factor:
+def decide_rank(R: Any, resolutions: Any) -> Factor:
     """From a triangular factor, drop each column that lies in the span of the kept ones before it."""
-    xp, p, floor, sizes = namespace(R), R.shape[1], resolution(R), _lengths(R)
+    xp, p, floor, sizes = namespace(R), R.shape[1], resolutions[:, None], _lengths(R)
     unit, identity = R / sizes[None], xp.eye(p, dtype=R.dtype)
 
     def is_deficient(state: tuple[Any, Any, Any]) -> Any:

@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 
 from jaxmetrics._arguments import checked_count
-from jaxmetrics.core._fitting import quietly
+from jaxmetrics.core._fitting import quietly, warn_of_failure
 from jaxmetrics.inference.resampling import Separately, fewest_to_flip, resample
 from jaxmetrics.models.fits.bootstrap import Bootstrap, choose_scheme
 from jaxmetrics.models.formulas.terms import canonical
 from jaxmetrics.models.samples.problem import Problem
 from jaxmetrics.models.samples.vcov import VcovOptions
+
+_MOST_FAILED = 0.1
 
 Refit = Callable[[np.ndarray], np.ndarray]
 """From `(B, n)` multipliers to `(B, ...)` coefficients, with NaN for those that fail."""
@@ -114,6 +116,10 @@ class Resampled:
         with quietly():
             draws = resample(scheme, refit, reps, checked_count("seed", seed, 0), size, chunk, progress)
         draws = draws.reshape(reps, -1)
+        if (failed := np.isnan(draws).all(1).sum()) > _MOST_FAILED * reps and not self._without_variation:
+            warn_of_failure(
+                f"{failed:,} of {reps:,} draws could not be fitted, so the rest may vary too little"
+            )
         frame = pd.DataFrame(
             np.where(np.isnan(point.to_numpy()), np.nan, draws), columns=point.index, copy=False
         )

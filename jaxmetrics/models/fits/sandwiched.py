@@ -10,7 +10,10 @@ from jaxmetrics.core._regression import Regression
 from jaxmetrics.models.fits.fit import Fit
 from jaxmetrics.models.samples.vcov import Described, VcovOptions
 from jaxmetrics.report.table import Cell
-from jaxmetrics.solvers.rank import negligible
+from jaxmetrics.solvers.rank import resolution
+
+_BEYOND_THE_SAMPLE = 100
+"""New rows may be larger than the sample's, and so may their rounding."""
 
 
 class Collinear:
@@ -21,21 +24,22 @@ class Collinear:
         raise NotImplementedError
 
     @functools.cached_property
-    def _collinearities(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each dropped column, the combination of columns that is zero in the sample, and its size."""
+    def _cancelling(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each dropped column, the combination that is zero in the sample, and its rounding."""
         if (design := self._design) is None or not design.dropped.any():
             return np.zeros((0, 0)), np.zeros(0)
         X, dropped = design.X, design.dropped
         combinations = np.eye(len(dropped))[:, dropped] - design.project(X[:, dropped])
-        return combinations, np.linalg.norm(X, axis=0) @ np.abs(combinations)
+        floor = resolution(X) * np.linalg.norm(X, axis=0) @ np.abs(combinations)
+        return combinations, floor + _BEYOND_THE_SAMPLE * np.abs(X @ combinations).max(0)
 
     def _not_estimable(self, values: np.ndarray, gradients: Any, accuracy: float = 0.0) -> np.ndarray:
         """Whether a quantity would change with the choice of which collinear column to drop."""
-        combinations, sizes = self._collinearities
-        if not sizes.size:
+        combinations, rounding = self._cancelling
+        if not rounding.size:
             return np.zeros(len(gradients), bool)
         terms = np.abs(gradients) @ np.abs(combinations)
-        return ~negligible(np.abs(gradients @ combinations) - accuracy * terms, terms + sizes).all(1)
+        return (np.abs(gradients @ combinations) > rounding + max(accuracy, resolution(terms)) * terms).any(1)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

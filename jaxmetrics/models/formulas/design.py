@@ -98,8 +98,22 @@ class Design:
 
     @property
     def term_columns(self) -> list[TermColumns]:
-        degrees = {_term_name(term): len(term) for term in self._terms}
-        return [TermColumns(degrees[term], tuple(own)) for term, own in self.terms.items() if term in degrees]
+        """A base level that the user named is the first of its term's columns to give way."""
+        bases = {
+            f"{one.variable.name}[{one.base}]"
+            for one in self.factors
+            if isinstance(one, Categorical) and one.has_named_base
+        }
+        positions = self.terms
+
+        def is_base(position: int) -> bool:
+            return any(base in self.names[position] for base in bases)
+
+        return [
+            TermColumns(len(term), tuple(sorted(positions[name], key=is_base)))
+            for term in self._terms
+            if (name := _term_name(term)) in positions
+        ]
 
     def _parts(
         self, blocks: Sequence[_Block], encoded: Mapping[int, np.ndarray], n: int, rows: slice

@@ -1,6 +1,7 @@
 """An expression as code in which arithmetic, logic and comparisons of columns mean what they say."""
 
 import ast
+import copy
 import functools
 import itertools
 from collections.abc import Callable
@@ -93,12 +94,7 @@ def apply(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     return function(*arguments, **options)
 
 
-@functools.lru_cache(maxsize=1024)
-def compiled(expression: Expression, whole: bool) -> tuple[CodeType, dict[str, str | Expression]]:
-    """The code and its inputs by alias. A lag or a `fillna` is an input: it must see the rows with gaps.
-
-    Such an input is itself compiled `whole`.
-    """
+def with_inputs_lifted(expression: Expression, whole: bool) -> tuple[ast.expr, dict[str, str | Expression]]:
     inputs: dict[str, str | Expression] = dict(expression.columns)
     root = expression.tree
 
@@ -111,7 +107,44 @@ def compiled(expression: Expression, whole: bool) -> tuple[CodeType, dict[str, s
             inputs[alias] = expression.part(node)
             return ast.Name(alias, ast.Load())
 
-    tree = Lift().visit(root)
-    used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
-    code = compile(ast.fix_missing_locations(ast.Expression(_Guard().visit(tree))), "<formula>", "eval")
-    return code, {alias: source for alias, source in inputs.items() if alias in used}
+    used = _names(tree := Lift().visit(root))
+    return tree, {alias: source for alias, source in inputs.items() if alias in used}
+
+
+def _names(tree: ast.AST) -> set[str]:
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+
+
+def _code(tree: ast.expr) -> CodeType:
+    return compile(ast.fix_missing_locations(ast.Expression(_Guard().visit(tree))), "<formula>", "eval")
+
+
+@functools.lru_cache(maxsize=1024)
+def compiled(expression: Expression, whole: bool) -> tuple[CodeType, dict[str, str | Expression]]:
+    """The code and its inputs by alias. A lag or a `fillna` is an input: it must see the rows with gaps.
+
+    Such an input is itself compiled `whole`.
+    """
+    tree, inputs = with_inputs_lifted(expression, whole)
+    return _code(tree), inputs
+
+
+def is_choice(node: ast.AST) -> bool:
+    return isinstance(node, ast.Call) and called(node) in ("where", "ifelse") and len(node.args) == 3
+
+
+@np.errstate(all="ignore")
+def untaken_rows(expression: Expression, alias: str, names: dict[str, Any]) -> Any:
+    """The rows in which every use of the input `alias` lies in a branch that is not taken."""
+    names = names | GUARDS | {"_call": lambda key, *call, **options: apply(*call, **options)}
+
+    def untaken(node: ast.AST) -> Any:
+        if isinstance(node, ast.Name) or alias not in _names(node):
+            return alias not in _names(node)
+        if not (isinstance(node, ast.Call) and is_choice(node)):
+            return functools.reduce(np.logical_and, map(untaken, ast.iter_child_nodes(node)))
+        test, yes, no = map(untaken, node.args)
+        holds = pd.array(eval(_code(copy.deepcopy(node.args[0])), names)) != 0
+        return test & np.where(holds.fillna(False).to_numpy(bool), yes, no)
+
+    return untaken(with_inputs_lifted(expression, False)[0])

@@ -79,6 +79,8 @@ def _contrasts(given: Any) -> Contrasts:
     if given is None:
         return TreatmentContrasts()
     given = given() if inspect.isclass(given) else given
+    if np.isscalar(given):
+        raise ValueError(f"to choose the base level, write C(x, Treatment({given!r}))")
     return given if isinstance(given, Contrasts) else CustomContrasts(given)
 
 
@@ -122,9 +124,12 @@ class Categorical:
         return [self.levels.index(self.base)] if by_treatment else list(range(len(self.levels)))
 
     @property
+    def has_named_base(self) -> bool:
+        return getattr(self._contrasts, "base", None) in self.levels
+
+    @property
     def base(self) -> Any:
-        base = getattr(self._contrasts, "base", None)
-        return base if base in self.levels else self.levels[0]
+        return self._contrasts.base if self.has_named_base else self.levels[0]
 
     def _is_coded(self, reduced: bool) -> bool:
         """Otherwise each level has a dummy, as in R."""
@@ -176,9 +181,10 @@ def learn_factor(variable: Variable, columns: Columns) -> tuple[Factor, np.ndarr
     if isinstance(value, pd.Series) and not is_numeric(value):
         refuse_numbers_as_text(variable.name, value)
         if not is_text(value) and not isinstance(value.dtype, pd.CategoricalDtype):
+            part = "days" if value.dtype.kind == "m" else "year"
             raise ValueError(
                 f"{variable.name!r} holds {value.dtype}. Write C({variable.name}) to make it a category, or "
-                f"make a number of it, as in I({variable.name}.dt.year)"
+                f"make a number of it, as in I({variable.name}.dt.{part})"
             )
         if is_text(value) and (pair := two_spellings(value.dropna().unique().tolist(), by_case=True)):
             raise ValueError(

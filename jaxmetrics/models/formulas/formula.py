@@ -9,6 +9,7 @@ from typing import NamedTuple
 from formulaic import Formula
 from formulaic.errors import FormulaicError
 
+from jaxmetrics.models.formulas.dialects import spelt_here
 from jaxmetrics.models.formulas.frames import suggestion
 from jaxmetrics.models.formulas.lagging import each_lag
 from jaxmetrics.models.formulas.syntax import Expression, Shielded
@@ -108,12 +109,14 @@ def _numbered(
         if word == ".":
             word = f"( {sum_of(text.expression(text.alias(name)) for name in others) or '1'} )"
         elif is_factor and re.fullmatch(r"[\w.]+", word) and text.restore(word) == word:
-            raise ValueError(f"the data has no column {word!r}{text.advice or suggestion(word, names)}")
+            raise ValueError(
+                f"the data has no column {word!r}{text.advice or spelt_here(word) or suggestion(word, names)}"
+            )
         elif is_factor:
             factors = each_lag(text, word)
             word = sum_of(factors) if len(factors) == 1 else f"( {sum_of(factors)} )"
         _refuse_operator(word)
-        words.append(word)
+        words.append(":" if word == "%in%" else word)
     return " ".join(words), list(numbers)
 
 

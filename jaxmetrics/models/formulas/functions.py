@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from formulaic.transforms import TRANSFORMS
 
+from jaxmetrics.models.formulas.dialects import spelt_here
 from jaxmetrics.models.formulas.frames import Frame, suggestion
 from jaxmetrics.models.formulas.lagging import OPERATORS
 from jaxmetrics.models.formulas.snapshots import snapshot
@@ -41,6 +42,8 @@ _FUNCTIONS = (
     | {"C": Category, "factor": Category, "bs": b_spline, "where": np.where, "ifelse": np.where}
     | {"mean": np.mean, "median": np.median, "sd": functools.partial(np.std, ddof=1)}
 )
+SUMMARIES = {"poly", "bs", "cr", "cc", "center", "scale", "standardize", "mean", "median", "sd"}
+"""Those that learn from the whole column."""
 
 
 def callers_names() -> Mapping[str, Any]:
@@ -94,7 +97,8 @@ class Scope:
             is_module = isinstance(value, types.ModuleType)
             self._captured[name] = _Module(caller[name].__name__) if is_module else snapshot(value)
         elif called and not hasattr(builtins, name):
-            raise ValueError(f"the formula calls an unknown function {name!r}{suggestion(name, _FUNCTIONS)}")
+            advice = spelt_here(f"{name}(") or suggestion(name, _FUNCTIONS)
+            raise ValueError(f"the formula calls an unknown function {name!r}{advice}")
         elif not called and name not in ("int", "float", "str", "bool"):
             raise ValueError(f"the data has no column {name!r}{suggestion(name, frame.names)}")
 

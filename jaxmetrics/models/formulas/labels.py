@@ -25,7 +25,8 @@ def two_spellings(labels: Sequence[Any], *, by_case: bool) -> str:
     for label in labels:
         text = str(label)
         text = text if text.isascii() else _INVISIBLE.sub("", unicodedata.normalize("NFKC", text))
-        first = seen.setdefault(" ".join((text.casefold() if by_case else text).split()), label)
+        text = " ".join((text.casefold() if by_case else text).split())
+        first = seen.setdefault(text[:-2] if text.endswith(".0") and text[:-2].isdecimal() else text, label)
         if first is not label:
             look_alike = len({unicodedata.normalize("NFC", repr(one)) for one in (first, label)}) == 1
             return f"{first!a} and {label!a}" if look_alike else f"{first!r} and {label!r}"

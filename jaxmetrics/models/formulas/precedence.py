@@ -18,28 +18,29 @@ class TermColumns(NamedTuple):
     degree: int
     """The number of factors in the term."""
     positions: tuple[int, ...]
+    """Of those that are collinear, the later gives way."""
 
 
-def _dropped_in_order(R: np.ndarray, terms: Sequence[TermColumns]) -> np.ndarray:
+def _dropped_in_order(R: np.ndarray, resolutions: np.ndarray, terms: Sequence[TermColumns]) -> np.ndarray:
     order = [position for term in terms for position in term.positions]
     dropped = np.ones(len(R), bool)
-    dropped[order] = decide_rank(absorb(R[:0, order], R[:, order])).dropped
+    dropped[order] = decide_rank(absorb(R[:0, order], R[:, order]), resolutions[order]).dropped
     return dropped
 
 
-def _decide(terms: Sequence[TermColumns], R: np.ndarray) -> Factor:
+def _decide(terms: Sequence[TermColumns], R: np.ndarray, resolutions: np.ndarray) -> Factor:
     """A term that wider ones explain goes whole. Other overlaps cost the higher degree, as in R, then the
     narrower term, then the later."""
-    written, filled = decide_rank(R), np.abs(R).sum(0) > 0
+    written, filled = decide_rank(R, resolutions), np.abs(R).sum(0) > 0
     terms = [term._replace(positions=tuple(k for k in term.positions if filled[k])) for term in terms]
     if not (written.dropped & filled).any() or not has_precedence(terms):
         return written
     terms.sort(key=lambda term: (term.degree > 0, -len(term.positions)))
-    dropped = _dropped_in_order(R, terms)
+    dropped = _dropped_in_order(R, resolutions, terms)
     standing = [term for term in terms if not dropped[list(term.positions)].all()]
     if any(dropped[list(term.positions)].any() for term in standing):
-        dropped = _dropped_in_order(R, sorted(standing, key=lambda term: term.degree))
-    return written if (dropped == written.dropped).all() else decide_rank(R * ~dropped)
+        dropped = _dropped_in_order(R, resolutions, sorted(standing, key=lambda term: term.degree))
+    return written if (dropped == written.dropped).all() else decide_rank(R * ~dropped, resolutions)
 
 
 def has_precedence(terms: Sequence[TermColumns]) -> bool:
@@ -47,5 +48,7 @@ def has_precedence(terms: Sequence[TermColumns]) -> bool:
     return any(len(term.positions) > 1 for term in terms)
 
 
-def factorize_terms(terms: Sequence[TermColumns], X: np.ndarray, weights: np.ndarray) -> Factor:
-    return factorize(X, weights, functools.partial(_decide, terms))
+def factorize_terms(
+    terms: Sequence[TermColumns], X: np.ndarray, weights: np.ndarray, stored: np.ndarray | None = None
+) -> Factor:
+    return factorize(X, weights, functools.partial(_decide, terms), stored)

@@ -7,6 +7,7 @@ import textwrap
 import unicodedata
 from collections.abc import Collection
 
+from jaxmetrics.models.formulas.dialects import spelt_here
 from jaxmetrics.models.formulas.logic import Elementwise, parse_expression, with_loose_logic
 
 _TEXT = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
@@ -124,7 +125,9 @@ class Shielded:
                 f"{shown!r} is nested too deeply for a formula; make it a column first"
             ) from None
         except (SyntaxError, ValueError):
-            raise ValueError(f"cannot read {shown!r} in the formula {self.formula!r}{self.advice}") from None
+            raise ValueError(
+                f"cannot read {shown!r} in the formula {self.formula!r}{self.advice or spelt_here(shown)}"
+            ) from None
 
     def sides(self) -> tuple[str, str]:
         """The code before and after the `~`. Another `~` inside brackets is Python's "not"."""

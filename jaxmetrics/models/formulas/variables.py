@@ -3,7 +3,7 @@
 import ast
 import dataclasses
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,9 +22,19 @@ from jaxmetrics.models.formulas.columns import (
     refuse_numbers_as_text,
     rows_where,
 )
-from jaxmetrics.models.formulas.evaluation import GUARDS, apply, called, compiled, uses_row_order
+from jaxmetrics.models.formulas.dialects import spelt_here
+from jaxmetrics.models.formulas.evaluation import (
+    GUARDS,
+    apply,
+    called,
+    compiled,
+    is_choice,
+    untaken_rows,
+    uses_row_order,
+    with_inputs_lifted,
+)
 from jaxmetrics.models.formulas.frames import Frame
-from jaxmetrics.models.formulas.functions import Scope
+from jaxmetrics.models.formulas.functions import SUMMARIES, Scope
 from jaxmetrics.models.formulas.lagging import arguments_of, operator_of
 from jaxmetrics.models.formulas.probing import depends_on_other_rows
 from jaxmetrics.models.formulas.syntax import Expression
@@ -81,12 +91,16 @@ class Variable:
     @property
     def is_plain(self) -> bool:
         """Whether it is arithmetic and our own functions, which surely work row by row."""
-        return self._scope is None or not (
+        if self._scope is None:
+            return True
+        nodes, known = (
+            list(ast.walk(with_inputs_lifted(self.expression, self._whole)[0])),
+            self._scope.names(),
+        )
+        return not (
             any(map(callable, self._scope.captured.values()))
-            or any(isinstance(node, ast.Attribute | ast.Subscript | ast.Lambda) for node in self._nodes)
-            or any(
-                isinstance(node, ast.Call) and called(node) not in self._scope.names() for node in self._nodes
-            )
+            or any(isinstance(node, ast.Attribute | ast.Subscript | ast.Lambda) for node in nodes)
+            or any(isinstance(node, ast.Call) and called(node) not in known for node in nodes)
         )
 
     @property
@@ -121,14 +135,30 @@ class Variable:
             else:
                 columns[name] = frame[name]
 
+    @property
+    def chooses(self) -> bool:
+        return any(map(is_choice, self._nodes))
+
+    def rows_without(self, name: str, columns: Columns) -> np.ndarray | bool:
+        """The rows in which the input `name` is not read, since `where` takes its other branch."""
+        if (
+            self._scope is None
+            or self._whole
+            or not self.is_plain
+            or any(called(node) in SUMMARIES for node in self._nodes)
+        ):
+            return False
+        given = {alias: columns[own] for alias, own in self._aliases.items()}
+        alias = next(alias for alias, own in self._aliases.items() if own == name)
+        return untaken_rows(self.expression, alias, self._scope.names() | given)
+
     def as_input(self, columns: Columns, seen: Callable[[Any], None] | None = None) -> pd.Series:
         """The value as one column, for another variable to read."""
         value = self(columns, seen)
         value = value if type(value) is pd.Series else getattr(value, "__wrapped__", value)
         if np.shape(value) != (len(next(iter(columns.values()))),):
-            raise ValueError(
-                f"{self.name} must be one plain column here. Put C(), poly() or a spline outside a lag"
-            )
+            advice = spelt_here(self.name) or "; put C(), poly() or a spline outside a lag"
+            raise ValueError(f"{self.name} must be one plain column here, with a value for each row{advice}")
         return as_column(value)
 
     def probe(self, columns: Columns, value: pd.Series) -> None:
@@ -199,7 +229,8 @@ class Variable:
             for name in self.inputs:
                 if not is_numeric(columns[name]):
                     refuse_numbers_as_text(name, columns[name])
-            raise ValueError(f"cannot evaluate {self.name}: {type(error).__name__}: {error}") from error
+            cause = f"{type(error).__name__}: {error}".rstrip(".")
+            raise ValueError(f"cannot evaluate {self.name}: {cause}{spelt_here(self.name)}") from error
 
 
 class Lagged:
@@ -250,8 +281,20 @@ def _lift(expression: Expression, frame: Frame, caller: Mapping[str, Any]) -> Va
     return Variable(expression, frame, caller, whole=True)
 
 
-def read_inputs(frame: Frame, variables: Iterable[Variable]) -> dict[str, pd.Series]:
+def _with_unread_gaps_filled(name: str, columns: Columns, variables: Iterable[Variable]) -> pd.Series:
+    """As in R, a gap in the branch that is not taken costs no row. Any value would do for it."""
+    unread = columns[name].isna().to_numpy()
+    for variable in variables:
+        if name in variable.inputs and 0 < unread.sum() < len(unread):
+            unread = unread & variable.rows_without(name, columns)
+    known = columns[name].dropna()
+    return columns[name].mask(unread, known.iloc[0]) if unread.any() and len(known) else columns[name]
+
+
+def read_inputs(frame: Frame, variables: Collection[Variable]) -> dict[str, pd.Series]:
     columns: dict[str, pd.Series] = {}
     for variable in variables:
         variable.read(frame, columns)
+    if any(variable.chooses for variable in variables):
+        columns |= {name: _with_unread_gaps_filled(name, columns, variables) for name in columns}
     return columns

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxmetrics._arguments import checked_count
 from jaxmetrics.core import ErrorStructure
-from jaxmetrics.core._regression import Regression, regress
+from jaxmetrics.core._regression import Regression
 from jaxmetrics.core.errors.known import prepare
 from jaxmetrics.core.gls import MAX_ITERATIONS, checked_structure, solve_feasible, solve_known, whitened
 from jaxmetrics.models.fits.estimates import warned
@@ -50,21 +50,20 @@ def _fit(
         formula, frame, None, None, options, binding.needed(frame), others=binding.sources(frame)
     )
     sample, y = problem.sample, problem.y
+    dropped = factorize_terms(design.term_columns, X, sample.weights).dropped
+    kept = X * ~dropped if dropped.any() else X
     with jax.enable_x64(True):
         errors = prepare(binding.on(sample), len(sample))
         if limit is None:
-            (solution, regression), estimated, iterations = solve_known(X, y, errors), {}, 0
+            (solution, regression), estimated, iterations = solve_known(kept, y, errors), {}, 0
         else:
-            solution, regression = solve_feasible(X, y, errors, limit)
+            solution, regression = solve_feasible(kept, y, errors, limit)
             estimated, iterations = jax.device_get(solution.parameters), int(solution.iterations)
         errors = errors.given(estimated)
         parameters = binding.report(errors, estimated)
-        coef = solution.coef
-        if regression.dropped.any():  # the residuals, and so the parameters, are the same whichever gives way
-            factor = factorize_terms(design.term_columns, regression.X, regression.weights)
-            (coef, *_), regression = regress(
-                regression.X, whitened(errors, y), regression.weights, None, factor
-            )
+        if dropped.any():  # predictions need to know how they depend on the rest
+            regression = regression._replace(X=whitened(errors, X))
+    coef = solution.coef
     fitted, regression = X @ coef, allowing_for_estimation(regression, errors) if iterations else regression
     if not regression.is_exact and _is_exact(X, y, coef, fitted):
         regression = regression._replace(noise=np.inf)

@@ -29,7 +29,9 @@ class _LeastSquares(Method):
 
     def fit(self, problem: Problem, design: Design, X: np.ndarray) -> LinearFit:
         sample = problem.sample
-        factor = factorize_terms(design.term_columns, X, sample.weights)
+        factor = factorize_terms(
+            design.term_columns, X, sample.weights, sample.stream and sample.stream.example_rows
+        )
         solution, regression = regress(X, problem.y, sample.weights, sample.counts, factor)
         return LinearFit(
             problem,

@@ -15,9 +15,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxmetrics.models.formulas.dialects import spelt_here
 from jaxmetrics.models.formulas.formula import Parsed, read_outcome
 from jaxmetrics.models.formulas.frames import Frame, suggestion
 from jaxmetrics.models.formulas.functions import callers_names
+from jaxmetrics.models.formulas.lagging import OPERATORS
 from jaxmetrics.models.formulas.logic import parse_expression
 from jaxmetrics.models.formulas.syntax import Expression, Shielded, checked_formula
 from jaxmetrics.models.nonlinear.curves import CURVES, Curve
@@ -204,5 +206,8 @@ def from_formula(formula: str, frame: Frame, names: Collection[str]) -> Equation
     caller = callers_names() if unknown else {}
     for name, shown in unknown.items():
         if not callable(caller.get(name)):
-            raise ValueError(f"the formula calls an unknown function {shown!r}{suggestion(name, _FUNCTIONS)}")
+            if name in OPERATORS:
+                raise ValueError(f"{name} takes columns, and no parameter: write b * {name}(x)")
+            advice = spelt_here(f"{name}(") or suggestion(name, _FUNCTIONS)
+            raise ValueError(f"the formula calls an unknown function {shown!r}{advice}")
     return dataclasses.replace(equation, function=Code(source, {name: caller[name] for name in unknown}))

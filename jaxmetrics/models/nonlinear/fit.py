@@ -68,7 +68,7 @@ class NonlinearFit(LeastSquaresFit):
     @property
     def _unidentified(self) -> np.ndarray:
         """In the solver's `J'J`, rounding can also mark bystanders. The factor of `J` is sharper."""
-        marked, combinations = self._found.solution.dropped, self._collinearities[0]
+        marked, combinations = self._found.solution.dropped, self._cancelling[0]
         if (self._regression.dropped & ~self._held).any():
             sizes = np.abs(self._regression.X).max(0)
             parts = np.abs(combinations) * sizes[:, None]

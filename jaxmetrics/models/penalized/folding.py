@@ -60,7 +60,10 @@ class Folding:
             return codes, f"{size} given folds"
         count = checked_count("cv", self.cv, 2) + (role == "time")
         if size < count:
-            raise ValueError(f"{self.cv} folds need {count} different values of {name}; there are {size}")
+            advice = "Give a smaller cv" + (", or groups= for folds of whole units" if role == "time" else "")
+            raise ValueError(
+                f"{self.cv} folds need {count} different values of {name}; there are {size}. {advice}"
+            )
         if role == "groups":
             return shuffled_folds(size, count, self.seed)[codes], f"{self.cv} folds by {name}"
         return codes * count // size, f"{self.cv} folds forward in {name}"

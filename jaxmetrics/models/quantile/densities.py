@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,8 +25,6 @@ class Estimated(NamedTuple):
     methods: np.ndarray
     clipped: np.ndarray
     """The observations at which `nid` finds no density."""
-    crossed: np.ndarray
-    """Those of them at which its two fits cross, and do not just meet."""
 
 
 def residuals(model: LinearQuantiles, coef: np.ndarray) -> np.ndarray:
@@ -62,9 +60,12 @@ class Densities:
         ]
         return quantile.Breads(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def from_neighbours(self, beside: np.ndarray) -> Estimated:
-        """`beside` has the fits a bandwidth below each quantile, then those above."""
-        (lows, highs), (clipped, crossed) = np.split(beside, 2), np.zeros((2, len(self.taus)))
+    def from_neighbours(self, beside: np.ndarray, tallies: np.ndarray | None = None) -> Estimated:
+        """`beside` has the fits a bandwidth below each quantile, then those above.
+
+        The same pass fills the two rows of `tallies`: the observations where those cross, and on the fit.
+        """
+        (lows, highs), clipped = np.split(beside, 2), np.zeros(len(self.taus))
 
         def density(piece: LinearQuantiles, fits: np.ndarray) -> OnRows:
             low, high, own, counts = lows[fits], highs[fits], piece.own_weights, piece.problem.sample.counts
@@ -80,13 +81,16 @@ class Densities:
                 densities = quantile.difference_quotients(rises, self.bandwidths[fits], floors)
                 if not densities.all():
                     clipped[fits] += (densities == 0) @ counts[rows]
-                    crossed[fits] += quantile.crossings(rises, floors) @ counts[rows]
+                if tallies is not None:
+                    sizes = np.abs(piece.fitted(self.coefs[fits], rows) - piece.problem.y[rows])
+                    tallies[0, fits] += quantile.crossings(rises, floors) @ counts[rows]
+                    tallies[1, fits] += quantile.meetings(sizes, floors / own.mean()) @ counts[rows]
                 return densities
 
             return quotients
 
         breads = self._breads(density, np.arange(len(self.taus)))
-        return Estimated(breads, np.full(len(self.taus), "nid"), clipped, crossed)
+        return Estimated(breads, np.full(len(self.taus), "nid"), clipped)
 
     def _all_residuals(self, k: int) -> tuple[np.ndarray, np.ndarray]:
         """With their counts."""
@@ -123,38 +127,37 @@ class Densities:
             )
 
         breads = self._breads(self._kernel(scales) if method == "ker" else constant, fits)
-        return Estimated(breads, np.full(len(fits), method), *np.zeros((2, len(fits))))
+        return Estimated(breads, np.full(len(fits), method), np.zeros(len(fits)))
 
     def _off_the_fit(self, piece: LinearQuantiles, fits: np.ndarray) -> OnRows:
         off = np.array([residuals(piece, coef) != 0 for coef in self.coefs[fits]])
         return lambda rows: off[:, rows]
 
-    def by_default(self, beside: np.ndarray) -> Estimated:
-        """`nid`, or `ker` where that is unreliable.
-
-        A kernel would make up a density from ties, or for a term whose rows the fit all passes through.
-        """
+    def by_default(self, beside: np.ndarray, terms: Iterable[Sequence[int]]) -> Estimated:
+        """`nid`, or `ker` where that is unreliable. Neither may make up a density from ties."""
         design, count = self.designs[0], len(self.taus)
-        between, nid = (
-            2 * self.bandwidths * design.nobs,
-            functools.cache(lambda: self.from_neighbours(beside)),
-        )
-        switches, widths = quantile.are_too_few(between, design.rank), np.zeros(count)
-        if not switches.all():
-            switches |= quantile.cross_too_often(nid().crossed, design.nobs)
-        for k in np.flatnonzero(switches).tolist():
-            resid, counts = self._all_residuals(k)
-            switches[k] = counts @ (resid == 0) - design.rank < between[k]
-            widths[k] = quantile.kernel_width(resid, counts, self.taus[k], self.bandwidths[k])
-        if not len(fits := np.flatnonzero(switches)):
-            return nid()
-        bases, undetermined = self._breads(self._kernel(widths), fits)
-        undetermined |= self._breads(self._off_the_fit, fits).undetermined
+        switches = quantile.are_too_few(self.bandwidths, quantile.rows_per_coefficient(design, terms))
+        crossed, on_the_fit = tallies = np.zeros((2, count))
         if switches.all():
-            return Estimated(
-                quantile.Breads(bases, undetermined), np.full(count, "ker"), *np.zeros((2, count))
+            blank = quantile.Breads(
+                np.zeros((count, *design.basis.shape)), np.ones((count, len(design.basis)), bool)
             )
-        found = nid()
-        found.breads.bases[fits], found.breads.undetermined[fits] = bases, undetermined
-        found.methods[fits], found.clipped[fits] = "ker", 0
+            found = Estimated(blank, np.full(count, "ker"), np.zeros(count))
+        else:
+            found = self.from_neighbours(beside, tallies)
+        fits, widths = (
+            np.flatnonzero(switches | quantile.cross_too_often(crossed, design.nobs)),
+            np.zeros(count),
+        )
+        for k in fits.tolist():
+            resid, counts = self._all_residuals(k)
+            on_the_fit[k] = counts @ (resid == 0)
+            widths[k] = quantile.kernel_width(resid, counts, self.taus[k], self.bandwidths[k])
+        bases, undetermined = found.breads
+        if len(fits):
+            bases[fits], undetermined[fits] = self._breads(self._kernel(widths), fits)
+            # Nor does a kernel find one for a term whose rows the fit all passes through.
+            undetermined[fits] |= self._breads(self._off_the_fit, fits).undetermined
+            found.methods[fits], found.clipped[fits] = "ker", 0
+        undetermined[quantile.are_tied(on_the_fit, design, self.taus, self.bandwidths)] = True
         return found

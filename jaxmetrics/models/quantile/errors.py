@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -40,8 +41,8 @@ class QuantileErrors:
     beside: np.ndarray | None
     options: VcovOptions
     converged: np.ndarray | bool = True
-    may_switch: bool = False
-    """From `nid` to `ker`, at the quantiles where that covers better."""
+    terms: Sequence[Sequence[int]] | None = None
+    """The columns of each. With them, `ker` takes the place of `nid` where it covers better."""
 
     @functools.cached_property
     def designs(self) -> list[Regression]:
@@ -68,9 +69,9 @@ class QuantileErrors:
     def _estimated(self) -> Estimated:
         if self.beside is None:
             return self._densities.from_residuals(checked_method(self.options))
-        return (self._densities.by_default if self.may_switch else self._densities.from_neighbours)(
-            self.beside
-        )
+        if self.terms is None:
+            return self._densities.from_neighbours(self.beside)
+        return self._densities.by_default(self.beside, self.terms)
 
     @functools.cached_property
     def breads(self) -> quantile.Breads:
@@ -128,7 +129,7 @@ class QuantileErrors:
             dict.fromkeys(f"{w:.3g}" for w in (widths.min(), widths.max())),
         )
         text = quantile.METHODS[methods[0] if len(set(methods)) == 1 else "nid"]
-        if self.may_switch and "ker" in methods:
+        if self.terms is not None and "ker" in methods:
             taus = listed([f"{tau:g}" for tau in self.taus[fits][methods == "ker"]])
             text += f"; {quantile.METHODS['ker']} at {taus}" if "nid" in methods else ""
             text += ", as nid has too few rows or its fits cross"

@@ -47,6 +47,7 @@ class Quantiles:
                 if known is None
                 else known
             )
+        terms = list(self.mean.terms.values()) if options.vcov is None else None
         errors = QuantileErrors(
             self.model,
             self.taus,
@@ -54,7 +55,7 @@ class Quantiles:
             beside,
             options,
             self.solved.converged,
-            options.vcov is None,
+            terms,
         )
         _ = errors.clusters, errors.breads  # so that bad options raise now
         return dataclasses.replace(self, errors=errors)

@@ -64,7 +64,7 @@ def solve_stream(
     problem, X = standing_in(stream, *plain.result()[:2])
     sample = problem.sample
     refuse_too_few_rows(sample, p, stream.design.terms)
-    factor = factorize_terms(stream.design.term_columns, X, sample.weights)
+    factor = factorize_terms(stream.design.term_columns, X, sample.weights, stream.example_rows)
     design = errors_design = with_residuals(X, None, sample.weights, sample.counts, factor)
     if analytic:
         table, weights, _ = squared.result()

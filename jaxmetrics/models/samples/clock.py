@@ -12,8 +12,17 @@ from jaxmetrics.models.formulas.labels import level_label
 
 _ADVICE = "Give dates, pandas periods, or a count of periods"
 _ISO_8601 = re.compile(
-    r"(\d{4}-\d\d(?:-\d\d(?:[T ]\d\d(?::\d\d(?::\d\d(?:\.\d+)?)?)?)?)?) ?(Z|[+-]\d\d(?::?\d\d)?)?"
+    r"(\d{4}(?:\d{4}|-\d\d(?:-\d\d(?:[T ]\d\d(?::\d\d(?::\d\d(?:\.\d+)?)?)?)?)?)?) ?(Z|[+-]\d\d(?::?\d\d)?)?"
 )
+_CALENDAR_CODES = [
+    (1, 10, 4, 1000),
+    (10, 10, 4, 1000),
+    (1, 100, 53, 1000),
+    (100, 100, 12, 1000),
+    (1, 100, 12, 30),
+]
+"""A scale that makes them whole, the base of their last part, its largest value, and the least year."""
+_LEAST_DAYS_FOR_A_WEEK = 20
 _SLACK = 0.1
 """Of a period, by which a step may miss a whole number of them."""
 _USUAL_SHARE, _LEAST_STEPS = 0.9, 10
@@ -40,7 +49,7 @@ def _parsed(name: str, texts: pd.Index) -> tuple[pd.DatetimeIndex, pd.DatetimeIn
     instants = pd.to_datetime(whole, format="ISO8601", utc=True, errors="coerce")
     if instants.hasnans:
         example = texts[instants.isna().argmax()]
-        raise ValueError(f"time {name!r} holds str that is no ISO 8601 date, such as {example!r}. {_ADVICE}")
+        raise ValueError(f"time {name!r} holds str such as {example!r}, not dates like 2020-03-31. {_ADVICE}")
     local = pd.to_datetime(local, format="ISO8601")
     return (instants if any(match and match[2] for match in matches) else local), local
 
@@ -72,11 +81,11 @@ def _refuse_calendar_codes(name: str, values: np.ndarray) -> None:
     """In 199012, 199101 or in 1990.4, 1991.1 the step into a new year is no gap."""
     if values[0] < 1000:
         return
-    for scale, base, most in ((1, 10, 4), (10, 10, 4), (1, 100, 53), (100, 100, 12)):
+    for scale, base, most, first in _CALENDAR_CODES:
         codes = np.round(values * scale)
         years, parts = np.divmod(codes, base)
         whole = np.allclose(codes, values * scale, rtol=1e-7, atol=0)
-        if whole and years[0] >= 1000 and years[0] < years[-1] and ((parts >= 1) & (parts <= most)).all():
+        if whole and first <= years[0] < years[-1] and ((parts >= 1) & (parts <= most)).all():
             raise ValueError(
                 f"time {name!r} looks like calendar codes, such as {level_label(values[0])}. {_ADVICE}"
             )
@@ -86,7 +95,16 @@ def _seconds(times: pd.Index) -> np.ndarray:
     return np.asarray((times - times[0]) / pd.Timedelta(seconds=1))
 
 
-def _calendars(times: Times) -> dict[str, Callable[[], np.ndarray]]:
+def _working_week(times: Times) -> tuple[bool, ...]:
+    """The days on which there are rows, if they are a week of five or six; otherwise Monday to Friday."""
+    if times.local is not None and len(times.local) >= _LEAST_DAYS_FOR_A_WEEK:
+        counts = np.bincount(times.local.day_of_week, minlength=7)
+        if (counts > 0).sum() in (5, 6):
+            return tuple((counts > 0).tolist())
+    return (True,) * 5 + (False,) * 2
+
+
+def _calendars(times: Times, week: tuple[bool, ...]) -> dict[str, Callable[[], np.ndarray]]:
     """The ways to count the distinct times, with the coarser first. NaN marks one that a way cannot count."""
     distinct, local = times.distinct, times.local
     if is_numeric(distinct):
@@ -98,7 +116,7 @@ def _calendars(times: Times) -> dict[str, Callable[[], np.ndarray]]:
     days = local.to_numpy().astype("datetime64[D]")
     return {
         "months": lambda: days.astype("datetime64[M]").astype(np.int64),
-        "weekdays": lambda: np.where(np.is_busday(days), np.busday_count(days[0], days), np.nan),
+        "weekdays": lambda: np.where(np.is_busday(days, week), np.busday_count(days[0], days, week), np.nan),
         "days": lambda: days.astype(np.int64),
         "seconds": lambda: _seconds(distinct),
         "seconds of local time": lambda: _seconds(local),
@@ -109,6 +127,7 @@ class Clock(NamedTuple):
     calendar: str
     step: float
     """One period, in the calendar's units."""
+    week: tuple[bool, ...]
 
 
 class TimeSeries:
@@ -150,11 +169,11 @@ class TimeSeries:
             refuse_nonfinite(self._times.name, numbers(self._times.name, distinct)[self._times.codes])
             _refuse_calendar_codes(self._times.name, numbers(self._times.name, distinct))
         totals: dict[Clock, int] = {}
-        faults = []
-        for calendar, count in _calendars(self._times).items():
+        faults, week = [], _working_week(self._times)
+        for calendar, count in _calendars(self._times, week).items():
             if len(self._after) in totals.values() or not ((steps := self._steps(count)) > 0).all():
                 continue
-            clock = Clock(calendar, float(steps.min()) if len(steps) else 1.0)
+            clock = Clock(calendar, float(steps.min()) if len(steps) else 1.0, week)
             try:
                 totals[clock] = self._lengths(steps, clock.step).sum()
             except ValueError as fault:
@@ -165,7 +184,7 @@ class TimeSeries:
 
     def lengths(self, clock: Clock) -> np.ndarray:
         """The periods from each row to the next of its unit."""
-        if (count := _calendars(self._times).get(clock.calendar)) is None:
+        if (count := _calendars(self._times, clock.week).get(clock.calendar)) is None:
             raise ValueError(f"time {self._times.name!r} must be of the same kind as the fit's")
         return self._lengths(self._steps(count), clock.step)
 
@@ -175,8 +194,11 @@ class TimeSeries:
             raise ValueError(f"too few rows: no unit has more than one time in {self._times.name!r}")
         if lengths.max() == 1:
             return
-        usual = np.partition(lengths, len(lengths) // 2)[len(lengths) // 2]
-        is_stray = usual > 1 and len(lengths) >= _LEAST_STEPS and np.mean(lengths == usual) >= _USUAL_SHARE
+        distinct, counts = np.unique(lengths, return_counts=True)
+        usual = distinct[counts.argmax()]
+        is_stray = (
+            usual > 1 and len(lengths) >= _LEAST_STEPS and np.mean(lengths % usual == 0) >= _USUAL_SHARE
+        )
         if is_stray or np.mean(lengths <= reach) < _LEAST_WITH_NEIGHBOUR:
             raise ValueError(
                 f"in time {self._times.name!r}, the step from {self._pair(lengths.argmin())} sets one "

@@ -135,7 +135,7 @@ def checked_weights(column: pd.Series, frequencies: bool = False) -> np.ndarray:
 
 def select_rows(
     frame: Frame,
-    variables: Iterable[Variable],
+    variables: Sequence[Variable],
     weights: Any,
     freq_weights: Any,
     others: Iterable[pd.Series],

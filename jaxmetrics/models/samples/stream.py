@@ -108,6 +108,10 @@ class Stream:
     design: Design
     examples: Sample
 
+    @property
+    def example_rows(self) -> np.ndarray:
+        return self.design.matrix(self.examples.columns, len(self.examples))
+
     def _pieces(
         self, purpose: str, more: Sequence[str], in_order: bool
     ) -> Iterator[tuple[Problem, np.ndarray, int]]:
