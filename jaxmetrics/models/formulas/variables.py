@@ -285,10 +285,10 @@ def _with_unread_gaps_filled(name: str, columns: Columns, variables: Iterable[Va
     """As in R, a gap in the branch that is not taken costs no row. Any value would do for it."""
     unread = columns[name].isna().to_numpy()
     for variable in variables:
-        if name in variable.inputs and 0 < unread.sum() < len(unread):
+        if name in variable.inputs and unread.any():
             unread = unread & variable.rows_without(name, columns)
     known = columns[name].dropna()
-    return columns[name].mask(unread, known.iloc[0]) if unread.any() and len(known) else columns[name]
+    return columns[name].mask(unread, known.iloc[0] if len(known) else 0.0) if unread.any() else columns[name]
 
 
 def read_inputs(frame: Frame, variables: Collection[Variable]) -> dict[str, pd.Series]:
