@@ -1,8 +1,10 @@
 """The precision of public array functions."""
 
+import contextlib
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -13,6 +15,26 @@ from jaxmetrics._execution import in_transformation, on_cpu, refuse_if_forked
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+
+_CALLERS_X64: ContextVar[bool | None] = ContextVar("callers_x64", default=None)
+
+
+def callers_x64() -> bool:
+    """Whether x64 was on when this package was called."""
+    known = _CALLERS_X64.get()
+    return jax.config.read("jax_enable_x64") if known is None else known
+
+
+@contextlib.contextmanager
+def own_settings() -> Iterator[None]:
+    """Float64, and none of the caller's other JAX settings that our code was not written for."""
+    token = _CALLERS_X64.set(callers_x64())
+    try:
+        with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"):
+            yield
+    finally:
+        _CALLERS_X64.reset(token)
 
 
 def working_dtype(*arrays: Any) -> np.dtype:
@@ -66,8 +88,9 @@ def full_precision(*data_names: str, compiles: bool = True) -> Callable[[Callabl
             # A GPU would otherwise round float32 products. A CPU never does, and the request slows it.
             with jax.default_matmul_precision(None if on_cpu() else "highest"):
                 if in_transformation():
-                    return function(*args, **kwargs)
-                with jax.enable_x64(True):
+                    with jax.numpy_dtype_promotion("standard"):
+                        return function(*args, **kwargs)
+                with own_settings():
                     result = function(*args, **kwargs)
             arguments = dict(zip(names, args, strict=False)) | kwargs
             return _like_data(result, [arguments[name] for name in data_names])

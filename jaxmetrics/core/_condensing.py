@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxmetrics._precision import own_settings
 from jaxmetrics.solvers.least_squares import triangularize
 from jaxmetrics.solvers.partition import Partition, map_groups
 
@@ -50,7 +51,7 @@ class Condenser:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         partition = Partition(parts, self._count)
         present = np.flatnonzero(partition.sizes)
-        with jax.enable_x64(True):
+        with own_settings():
             rows, shares = map_groups(_condense_part, partition, present, (table, weights))
         return rows.reshape(-1, table.shape[1]), shares.ravel(), present.repeat(shares.shape[1])
 

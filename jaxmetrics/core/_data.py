@@ -56,10 +56,13 @@ def _screen_weights(weights: Any) -> tuple[Any, Any]:
     return (jnp.where(invalid[..., None], 1, weights) if in_transformation() else weights), invalid
 
 
-def screen(name: str, x: Any, y: Any, weights: Any, dtype: np.dtype, outcome: str = "y") -> Data:
+def screen(
+    name: str, x: Any, y: Any, weights: Any, dtype: np.dtype, outcome: str = "y", infinite_x: bool = False
+) -> Data:
     """Check the values, and replace those that are not finite: masking alone would leave NaN gradients.
 
-    The leaves of the pytree `x` that have a row per observation are checked along with `y`.
+    The leaves of the pytree `x` that have a row per observation are checked along with `y`. With `infinite_x`
+    they may be infinite, as the logarithm of a zero dose is.
     """
     n = y.shape[-1]
     if weights is None:
@@ -72,7 +75,7 @@ def screen(name: str, x: Any, y: Any, weights: Any, dtype: np.dtype, outcome: st
     def clean(leaf: Any) -> Any:
         if leaf.shape[:1] != (n,) or _surely_finite(leaf):
             return leaf
-        finite = xp.isfinite(leaf)
+        finite = ~xp.isnan(leaf) if infinite_x else xp.isfinite(leaf)
         good_rows = finite.reshape(n, -1).all(1)
         faults.append(_used_rows(name, ~good_rows, weights))
         # A real row stands in, since a nonlinear mean may not be defined at zero.

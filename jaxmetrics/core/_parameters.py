@@ -7,15 +7,14 @@ import jax
 import numpy as np
 
 from jaxmetrics._arguments import checked, namespace, real_array, reject
+from jaxmetrics.core._jaxprs import is_key
 
 
 def split_start(start: Any) -> tuple[Any, Callable[[Any], Any]]:
     """The parameters, with `None` for a model object's functions and flags, and how to put those back."""
 
     def is_parameter(leaf: Any) -> bool:
-        dtype = getattr(leaf, "dtype", None)
-        is_key = dtype is not None and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
-        return not (callable(leaf) or isinstance(leaf, bool) or is_key)
+        return not (callable(leaf) or isinstance(leaf, bool) or is_key(leaf))
 
     leaves, structure = jax.tree.flatten(start)
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxmetrics._precision import own_settings
 from jaxmetrics.core._vertices import solutions
 from jaxmetrics.core.quantreg import one_by_one
 from jaxmetrics.core.solution import Solution
@@ -54,12 +55,12 @@ def redraws(
     resid = np.pad(weights * (y - X @ coef) / unit, (0, len(rows.length) - len(y)))
     shared = (_Whole(factor, rows, resid, unit), X, y, weights, taus)
     nudges = lowering(rows, factor, deciding_point(factor, X, y, weights, multipliers))
-    with jax.enable_x64(True):
+    with own_settings():
         found = batch_map(_redraw, (multipliers, nudges), *shared, chunk=chunk_size(X.size, on_cpu_at_most=1))
     found = jax.tree.map(np.array, found)
     # A draw with very many ties needs the surer method.
     if len(failed := np.flatnonzero(~found.converged.all(1))):
-        with jax.enable_x64(True):
+        with own_settings():
             again = one_by_one(X, y, multipliers[failed] * weights, taus)
         jax.tree.map(lambda leaf, own: leaf.__setitem__(failed, own), found, again)
     return found

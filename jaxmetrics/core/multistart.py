@@ -13,8 +13,8 @@ from jaxmetrics._arguments import namespace
 from jaxmetrics._precision import full_precision
 from jaxmetrics.core._fitting import Estimator, conclude, fit_batch
 from jaxmetrics.core._parameters import checked_starts, split_start, spread
+from jaxmetrics.core._stopping import Stopping
 from jaxmetrics.core.nls import (
-    MAX_ITERATIONS,
     Model,
     checked_data,
     fit_nonlinear,
@@ -76,7 +76,9 @@ def nls_multistart(
     weights: ArrayLike | None = None,
     bounds: tuple[Any, Any] | None = None,
     hold: Any = None,
-    max_iterations: int = MAX_ITERATIONS,
+    tol: float | None = None,
+    max_steps: int | None = None,
+    max_iterations: int | None = None,
     row_wise: bool = False,
 ) -> Any:
     """`nls` from many starts as one batch. It returns the best fit, with `reached` and `each`.
@@ -93,8 +95,9 @@ def nls_multistart(
     starts, join = split_start(starts)
     starts, first = checked_starts(starts, checked_data(x, y, weights).dtype)
     limits = (None, None) if bounds is None and hold is not None else bounds
-    data, model, invalid = pose(mean, join(first), x, y, weights, limits, max_iterations, row_wise)
+    stopping = Stopping.of(tol, max_steps, max_iterations)
+    data, model, invalid = pose(mean, join(first), x, y, weights, limits, stopping, row_wise)
     held = None if hold is None else spread(hold, model.start, 0)
     solution = fit_batch(Estimator(no_design, best_of_starts), data, (starts, model, held), chunk=1)
-    refuse_invalid_start(solution)
+    refuse_invalid_start(solution, data.x)
     return conclude(solution, data, invalid)

@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
-from jaxmetrics._arguments import checked, namespace, nonzero_or_one, real_array, reject, shaped
+from jaxmetrics._arguments import namespace, nonzero_or_one, real_array, reject, shaped
 from jaxmetrics._execution import on_cpu
 from jaxmetrics._precision import full_precision, working_dtype
 from jaxmetrics.core._data import Data, screen
@@ -19,6 +19,7 @@ from jaxmetrics.core._fitting import Estimator, conclude, fit_batch
 from jaxmetrics.core._mean import Program, trace_mean
 from jaxmetrics.core._parameters import checked_bounds, checked_start, split_start
 from jaxmetrics.core._shards import Shards, shards_of
+from jaxmetrics.core._stopping import Stopping
 from jaxmetrics.core.solution import Solution, invalidate, status_of
 from jaxmetrics.losses import sum_of_squares
 from jaxmetrics.solvers import gauss_newton
@@ -27,7 +28,7 @@ from jaxmetrics.solvers.implicit import found, implicit_root
 from jaxmetrics.solvers.stages import choose
 from jaxmetrics.solvers.status import Status
 
-MAX_ITERATIONS = 10_000
+MAX_STEPS = 10_000
 _BLOCK_ROWS, _LEAST_BLOCKS = 4096, 32
 _FEW_PARAMETERS = 8
 _INDEXING_ERRORS = (TypeError, IndexError, ValueError)
@@ -38,7 +39,8 @@ class Model(NamedTuple):
     constants: list[Any]
     start: Any
     bounds: tuple[Any, Any] | None
-    max_iterations: Any
+    max_steps: Any
+    tol: Any
     block: tuple[Program, list[Any]] | None
     """The mean on `_BLOCK_ROWS` rows, if it is to be evaluated that way."""
     shards: Shards | None = None
@@ -61,8 +63,17 @@ def _solve_scaled(hessian: Array, rhs: Array) -> Array:
 
 @jax.jit
 def fit_nonlinear(_: None, x: Any, y: Array, weights: Array, model: Model) -> Solution:
-    start, unravel = ravel_pytree(model.start)
-    bounds = model.bounds and (ravel_pytree(model.bounds[0])[0], ravel_pytree(model.bounds[1])[0])
+    # In units of their start, parameters such as 1e-180 keep the squares of their derivatives in range.
+    start, from_vector = ravel_pytree(model.start)
+    units = gauss_newton.power_of_two(lax.stop_gradient(start))
+    start /= units
+    bounds = model.bounds and (
+        ravel_pytree(model.bounds[0])[0] / units,
+        ravel_pytree(model.bounds[1])[0] / units,
+    )
+
+    def unravel(theta: Array) -> Any:
+        return from_vector(theta * units)
 
     def residuals(
         theta: Array, constants: list[Any], x: Any, y: Array, weights: Array, program: Program = model.program
@@ -100,9 +111,8 @@ def fit_nonlinear(_: None, x: Any, y: Array, weights: Array, model: Model) -> So
         return gauss_newton.Point(theta, *model.over_devices(linearize_own_rows(theta)[1:]))
 
     data_size = model.over_devices(jnp.sum((scale * outcome) ** 2))
-    minimum = found(
-        gauss_newton.minimize(linearize, fixed_start, fixed_bounds, data_size, model.max_iterations)
-    )
+    goal = gauss_newton.Goal(model.tol, data_size, max(model.program.eps, float(jnp.finfo(y.dtype).eps)))
+    minimum = found(gauss_newton.minimize(linearize, fixed_start, fixed_bounds, goal, model.max_steps))
 
     # Selecting keeps the NaN derivatives of a failed fit out of inputs that its batch shares.
     data = choose(minimum.finite, data, fixed)
@@ -121,12 +131,15 @@ def fit_nonlinear(_: None, x: Any, y: Array, weights: Array, model: Model) -> So
         return jnp.where(minimum.at_bound, theta - pinned, gradient(pinned))
 
     hessian = lax.stop_gradient(jax.jacfwd(stationarity)(minimum.theta))
+    hessian += 2 * unit**2 * minimum.creases  # a minimum on a kink stays on it
     theta = implicit_root(stationarity, minimum.theta, lambda rhs: _solve_scaled(hessian, rhs))
 
-    optimal = minimum.optimality <= gauss_newton.tolerance(y.dtype)
-    status = status_of(optimal, minimum.iterations >= model.max_iterations)
-    status = jnp.where(optimal & minimum.singular.any(), int(Status.NOT_IDENTIFIED), status)
-    dropped = jax.tree.map(lambda leaf: leaf > 0, unravel(minimum.singular.astype(y.dtype)))
+    optimal = minimum.optimality <= model.tol
+    status = status_of(optimal, minimum.iterations >= model.max_steps)
+    status = jnp.where(
+        optimal & (minimum.singular & ~minimum.switched_off).any(), int(Status.NOT_IDENTIFIED), status
+    )
+    dropped = jax.tree.map(lambda leaf: leaf > 0, from_vector(minimum.singular.astype(y.dtype)))
     total = model.over_devices(loss(theta))
     solution = Solution(unravel(theta), None, total, minimum.optimality, minimum.iterations, status, dropped)
     return invalidate(solution, ~minimum.finite, Status.INVALID_START)
@@ -161,18 +174,17 @@ def trace_on(
 def checked_data(x: Any, y: Any, weights: Any) -> Data:
     y = shaped("y", y, ("n",), ("B", "n"))
     x = jax.tree.map(lambda leaf: real_array("x", leaf), x, is_leaf=_is_number_list)
-    return screen("x", x, y, weights, working_dtype(y, *jax.tree.leaves(x)))
+    return screen("x", x, y, weights, working_dtype(y, *jax.tree.leaves(x)), infinite_x=True)
 
 
 def pose(
-    mean: Any, start: Any, x: Any, y: Any, weights: Any, bounds: Any, max_iterations: Any, row_wise: bool
+    mean: Any, start: Any, x: Any, y: Any, weights: Any, bounds: Any, stopping: Stopping, row_wise: bool
 ) -> tuple[Data, Model, Any]:
     """The data, the model, and whether an option is invalid."""
     data, (start, join) = checked_data(x, y, weights), split_start(start)
     start, bad_start = checked_start(start, data.dtype)
     limits, bad_bounds = checked_bounds(bounds, start)
-    steps = shaped("max_iterations", max_iterations, ())
-    steps, bad_steps = checked("max_iterations", steps, data.dtype, lambda k: k >= 0, "zero or more")
+    tol, steps, bad_stopping = stopping.checked(gauss_newton.tolerance(data.dtype), MAX_STEPS, data.dtype)
     data, program, constants = trace_on(mean, join, start, data)
     block, n = None, data.y.shape[-1]
     if row_wise and any(leaf.shape[:1] != (n,) for leaf in jax.tree.leaves(data.x)):
@@ -180,7 +192,11 @@ def pose(
     if row_wise and on_cpu() and n >= _LEAST_BLOCKS * _BLOCK_ROWS:
         rows = jax.tree.map(lambda leaf: leaf[:_BLOCK_ROWS], data.x)
         block = trace_mean(mean, join, start, rows, (_BLOCK_ROWS,))
-    return data, Model(program, constants, start, limits, steps, block), bad_start | bad_bounds | bad_steps
+    return (
+        data,
+        Model(program, constants, start, limits, steps, tol, block),
+        bad_start | bad_bounds | bad_stopping,
+    )
 
 
 def _fit_share(shards: Shards, data: Any, shared: tuple[Model, Any]) -> Solution:
@@ -194,10 +210,14 @@ def fits_per_chunk(y: Any, model: Model) -> int:
     return chunk_size(y.shape[-1] * (1 + p), lapack_work=2 * p**3)
 
 
-def refuse_invalid_start(solution: Solution) -> None:
+def refuse_invalid_start(solution: Solution, x: Any) -> None:
     reject(
         (namespace().asarray(solution.status) == int(Status.INVALID_START)).all(),
-        lambda: "mean or its Jacobian is NaN or infinite at start; choose a start at which both are finite",
+        lambda: (
+            "mean or its Jacobian is NaN or infinite at start; choose a start at which both are finite"
+            + ", or leave out the rows where x is infinite"
+            * any(np.isinf(a).any() for a in jax.tree.leaves(x))
+        ),
     )
 
 
@@ -210,7 +230,9 @@ def nls(
     *,
     weights: ArrayLike | None = None,
     bounds: tuple[Any, Any] | None = None,
-    max_iterations: int = MAX_ITERATIONS,
+    tol: float | None = None,
+    max_steps: int | None = None,
+    max_iterations: int | None = None,
     row_wise: bool = False,
 ) -> Solution:
     """Minimise `sum w (y - mean(params, x))^2` by damped Gauss-Newton, from `start`.
@@ -223,7 +245,8 @@ def nls(
         weights: `(n,)` or `(B, n)`, zero or more.
         bounds: `(lower, upper)`, each a number, `None`, or shaped like `start`; a dict may omit keys. Equal
             limits fix a parameter.
-        max_iterations: The most steps to try.
+        tol: The `optimality` at which to stop. By default 1.5e-8, or 3.5e-4 in float32.
+        max_steps, max_iterations: Two names for the most steps to try. By default 10,000.
         row_wise: A promise that each row's mean depends on that row of `x` alone. Large data is then taken
             in blocks that fit the cache, which is faster, and rows that are sharded stay on their devices.
 
@@ -237,14 +260,15 @@ def nls(
     >>> {name: round(float(value), 8) for name, value in fit.coef.items()}
     {'a': 3.0, 'k': -0.5}
     """
+    stopping = Stopping.of(tol, max_steps, max_iterations)
     if row_wise and (shards := shards_of(x, y, weights)):
         own = jax.tree.map(lambda leaf: np.ones((shards.rows, *leaf.shape[1:]), leaf.dtype), (x, y))
-        data, model, invalid = pose(mean, start, own[0], own[1], None, bounds, max_iterations, row_wise)
+        data, model, invalid = pose(mean, start, own[0], own[1], None, bounds, stopping, row_wise)
         solution = shards.run(_fit_share, (x, y, weights), (model, jax.tree.map(lambda a: a[0], data.x)))
     else:
-        data, model, invalid = pose(mean, start, x, y, weights, bounds, max_iterations, row_wise)
+        data, model, invalid = pose(mean, start, x, y, weights, bounds, stopping, row_wise)
         solution = fit_batch(
             Estimator(no_design, fit_nonlinear), data, model, chunk=fits_per_chunk(data.y, model)
         )
-    refuse_invalid_start(solution)
+    refuse_invalid_start(solution, data.x)
     return conclude(solution, data, invalid)

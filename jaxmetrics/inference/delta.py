@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmetrics._execution import refuse_if_forked
+from jaxmetrics._precision import own_settings
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -39,7 +40,7 @@ def linearize(function: Callable[[jax.Array], Any], coef: np.ndarray) -> tuple[n
 
     refuse_if_forked()
     try:
-        with jax.enable_x64(True):
+        with own_settings():
             jacobian, value = jax.jacfwd(twice, has_aux=True)(jnp.array(coef))
     except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
         raise TypeError(

@@ -13,7 +13,6 @@ from jaxmetrics.core.multistart import best_of_starts
 from jaxmetrics.core.nls import Model, fit_nonlinear
 from jaxmetrics.inference.sandwich import sandwich
 from jaxmetrics.solvers.batching import batch_map, chunk_size, factorization_work
-from jaxmetrics.solvers.gauss_newton import flat_where_nan
 from jaxmetrics.solvers.least_squares import factorize, solve_least_squares
 from jaxmetrics.solvers.rank import Factor
 
@@ -107,9 +106,9 @@ def _nonlinear_outcome(item: tuple[Array, Array], rows: Rows, model: Model, lags
     held = (
         jnp.zeros(len(coef), bool) if model.bounds is None else (coef[None] == jnp.stack(model.bounds)).any(0)
     )
-    jacobian = jax.jacfwd(model.program, 1)(model.constants, coef, X)
-    jacobian = jnp.where(held[None], 0, flat_where_nan(jacobian))
-    factor, resid = factorize(jacobian, weights), y - model.program(model.constants, coef, X)
+    fitted, jacobian = model.program.with_jacobian(model.constants, coef, X)
+    jacobian = jnp.where(held[None], 0, jacobian)
+    factor, resid = factorize(jacobian, weights), y - fitted
     fit = Regression(jacobian, resid, weights, rows.counts, factor.basis, factor.dropped)
     figures = _figures(fit.with_noise(factor.lengths, coef * ~held, y), rows, lags, plan)
     identified = solution.converged & (factor.dropped == held).all()

@@ -18,7 +18,7 @@ class HypothesisTest:
         name: The test and its null hypothesis.
         statistic: Its value.
         pvalue: The chance of a value as extreme under the null.
-        distribution: `"F"`, `"chi2"` or `"DW"`.
+        distribution: `"F"`, `"chi2"`, `"DW"` or `"sup-LM"`.
         df: The distribution's degrees of freedom.
         details: Figures behind the statistic, such as the residual sums of squares.
     """
@@ -71,6 +71,16 @@ def t_table(estimate: np.ndarray, se: np.ndarray, df: Any, level: float) -> dict
         "pvalue": 2 * special.stdtr(df, -np.abs(statistic)),
         "conf_low": estimate - margin,
         "conf_high": estimate + margin,
+    }
+
+
+def at_least(columns: dict[str, Any], pvalues: np.ndarray, level: float) -> dict[str, Any]:
+    """A table in which zero is rejected only if these `pvalues` reject it too."""
+    holds_zero = pvalues > 1 - level
+    return columns | {
+        "pvalue": np.maximum(columns["pvalue"], pvalues),
+        "conf_low": np.minimum(columns["conf_low"], np.where(holds_zero, 0, np.inf)),
+        "conf_high": np.maximum(columns["conf_high"], np.where(holds_zero, 0, -np.inf)),
     }
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxmetrics._arguments import namespace, nan_if, reject
+from jaxmetrics._arguments import namespace, nan_if, nonzero_or_one, reject
 from jaxmetrics.core._groups import Groups, group_sums, group_totals, intersect
 from jaxmetrics.core._regression import Regression
 from jaxmetrics.solvers.implicit import constant
@@ -50,7 +50,9 @@ class Covariance(NamedTuple):
 
     def standard_errors(self, gradients: np.ndarray | None = None) -> np.ndarray:
         """Of the coefficients, or of the functions of them whose gradients are the rows of `gradients`."""
-        return self.variances(self.basis if gradients is None else gradients @ self.basis) ** 0.5
+        directions = self.basis if gradients is None else gradients @ self.basis
+        sizes = nonzero_or_one(abs(directions).max(1, initial=0))  # a square might leave the range
+        return sizes * self.variances(directions / sizes[:, None]) ** 0.5
 
 
 def _covariance(fit: Regression, meat: Any) -> Covariance:

@@ -1,13 +1,52 @@
-"""Hansen's (2000) likelihood-ratio interval for a threshold."""
+"""Hansen's (1996) test that there is a threshold, and his (2000) likelihood-ratio interval for it."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
+
+from jaxmetrics.inference.hypotheses import HypothesisTest
+
+_DRAWS = 9999
+
+
+def _axes(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The directions in which it is more than rounding, and the standard deviations along them."""
+    variances, directions = np.linalg.eigh(covariance)
+    kept = variances > 1e-10 * variances.max(initial=0)
+    return directions[:, kept], np.sqrt(variances[kept])
+
+
+def sup_test(name: str, scores: np.ndarray, covariance: np.ndarray, widths: Sequence[int]) -> HypothesisTest:
+    """The largest LM statistic among candidates, each of which has `width` of the stacked `scores`.
+
+    Its distribution is simulated from normal scores with their covariance, always with the same seed.
+    """
+    ends = np.cumsum(widths)
+    blocks = [
+        _axes(covariance[end - width : end, end - width : end])
+        for end, width in zip(ends, widths, strict=True)
+    ]
+    if not (ranks := [len(spreads) for _, spreads in blocks if len(spreads)]):
+        return HypothesisTest(f"{name}: there is no variance to judge by", np.nan, np.nan, "sup-LM")
+    whiten = block_diag(*(directions / spreads for directions, spreads in blocks))
+    directions, spreads = _axes(covariance)
+    draws = (whiten.T @ (directions * spreads)) @ np.random.default_rng(0).standard_normal(
+        (len(spreads), _DRAWS)
+    )
+    squares = np.column_stack([scores @ whiten, draws]) ** 2
+    largest = np.add.reduceat(squares, np.cumsum([0, *ranks[:-1]])).max(0)
+    return HypothesisTest(name, float(largest[0]), float(np.mean(largest >= largest[0])), "sup-LM")
 
 
 def likelihood_ratios(losses: np.ndarray, nobs: float) -> np.ndarray:
     with np.errstate(all="ignore"):
         return np.where(losses == losses.min(), 0, nobs * (losses / losses.min() - 1))
+
+
+def accepted(ratios: np.ndarray, level: float) -> np.ndarray:
+    return ratios <= -2 * np.log(1 - np.sqrt(level))
 
 
 class Profile(NamedTuple):
@@ -35,7 +74,7 @@ class Threshold(NamedTuple):
 
     def interval(self, ratios: np.ndarray, level: float) -> tuple[float, float]:
         """All the values that split the rows as an accepted candidate does, and those between."""
-        low, high = self.profile.candidates[ratios <= -2 * np.log(1 - np.sqrt(level))][[0, -1]]
+        low, high = self.profile.candidates[accepted(ratios, level)][[0, -1]]
         if self.holds_until_next:
             return low, self.q[self.q > high].min(initial=self.q.max())
         return self.q[self.q < low].max(initial=self.q.min()), high

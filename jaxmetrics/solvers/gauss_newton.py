@@ -19,6 +19,14 @@ _FIRST_DAMPING = 0.1
 _MAX_REJECTIONS = 16
 _MAX_IDLE_STEPS = 300
 _NOTICEABLE = 1e-5
+_LEAST_GAIN = 1e-4
+_MOVE = 2.0**-16
+_STALLED_STEPS = 10
+_IMMATERIAL = 0.01
+"""Of the loss."""
+_CREASE_GROWTH, _CREASE_FADING, _CREASE_STEPS = 8, 4, 8
+_SHORT = 1e-3
+_REFUSED_LANDINGS = 2
 
 Residuals = Callable[[Array], Array]
 Bounds = tuple[Array, Array] | None
@@ -48,6 +56,24 @@ class State(NamedTuple):
     milestone: Array
     """The loss when it last fell noticeably, and `idle` the steps since."""
     idle: Array
+    lowest: Array
+    """The least loss so far, and `futile` the steps since."""
+    futile: Array
+    creases: Array
+    """Curvature that stands for the kinks which steps have crossed, and `smooth` the steps since the last."""
+    smooth: Array
+    frozen: Array
+    """The parameters whose step is below their last digit. The others must not count on it."""
+    landings: Array
+    """The steps onto a bound that were refused."""
+
+
+class Goal(NamedTuple):
+    tol: Array | float
+    data_size: Array
+    """The squared length of the weighted outcome."""
+    eps: float
+    """Of the numbers in which the mean is computed."""
 
 
 class Minimum(NamedTuple):
@@ -58,7 +84,10 @@ class Minimum(NamedTuple):
     at_bound: Array
     singular: Array
     """The parameters whose Jacobian columns are collinear to working precision."""
+    switched_off: Array
+    """Those of them that mattered until another reached a bound of zero, as a peak's place and width do."""
     finite: Array
+    creases: Array
 
 
 def tolerance(dtype: jnp.dtype) -> float:
@@ -92,15 +121,23 @@ def _products_in_one_pass(table: Array) -> Array:
     return jnp.stack(sums)[places]
 
 
-def flat_where_nan(jacobian: Array) -> Array:
-    """Autodiff gives 0 * inf where a mean such as `(x / b) ** c` is flat at x = 0."""
-    return jnp.where(jnp.isnan(jacobian), 0, jacobian)
+def power_of_two(sizes: Array) -> Array:
+    """Near each size, or one for a zero. Scaling by it is exact."""
+    return jnp.ldexp(jnp.ones_like(sizes), jnp.frexp(sizes)[1])
+
+
+def with_jacobian(function: Residuals, theta: Array, units: Array | None = None) -> tuple[Array, Array]:
+    """The values, and a row of derivatives for each parameter. Small moves cannot overflow on the way."""
+    units = jnp.ones_like(theta) if units is None else units
+    values, rows = jax.vmap(lambda d: jax.jvp(function, (theta,), (d,)), out_axes=(None, 0))(
+        jnp.diag(units * _MOVE)
+    )
+    return values, rows * (1 / (units * _MOVE))[:, None]
 
 
 def linearize_residuals(residuals: Residuals, theta: Array) -> Point:
-    directions = jnp.eye(len(theta), dtype=theta.dtype)
-    resid, jacobian = jax.vmap(lambda d: jax.jvp(residuals, (theta,), (d,)), out_axes=(None, 0))(directions)
-    table = lax.optimization_barrier(jnp.vstack([flat_where_nan(jacobian), resid[None]]))
+    resid, jacobian = with_jacobian(residuals, theta)
+    table = lax.optimization_barrier(jnp.vstack([jacobian, resid[None]]))
     moments = table @ table.T if len(theta) > _SUMMED_PARAMETERS else _products_in_one_pass(table)
     return Point(theta, moments[-1, -1], -moments[-1, :-1], moments[:-1, :-1])
 
@@ -137,70 +174,113 @@ class Stepper(NamedTuple):
     unfinished: Callable[[State], Array]
 
 
+def _rounding(point: Point, goal: Goal) -> Array:
+    """The most that the length of the noise in the residuals can be."""
+    return 4 * goal.eps * jnp.sqrt(goal.data_size + point.theta**2 @ jnp.diagonal(point.curvature))
+
+
+def _allowance(point: Point, goal: Goal) -> Array:
+    """The fall in the loss that rounding may promise and withhold. It is never a material one."""
+    return jnp.minimum(
+        _rounding(point, goal) ** 2, jnp.maximum(_IMMATERIAL * point.loss, goal.eps * goal.data_size)
+    )
+
+
+def _crease(old: Point, new: Point, predicted: Array, goal: Goal) -> tuple[Array, Array]:
+    """Whether a short step met a jump in the gradient, and the curvature that would explain the jump."""
+    step, diagonal = new.theta - old.theta, jnp.diagonal(old.curvature)
+    smooth_change = old.curvature @ step
+    jump = old.descent - new.descent - smooth_change
+    # Smooth residuals cannot move the gradient this much without moving the loss.
+    explained = (10 * _rounding(old, goal)) ** 2 + 100 * (predicted + jnp.abs(new.loss - old.loss))
+    is_sudden = (jump**2 > explained * diagonal).any()
+    is_near = (jnp.abs(jnp.diagonal(new.curvature) - diagonal) <= diagonal).all() & (
+        jnp.abs(step) <= _SHORT * (1 + jnp.abs(old.theta))
+    ).all()
+    found = is_sudden & is_near & (jump @ step > 2 * smooth_change @ step)
+    return found, jnp.outer(jump, jump) / (jump @ step)
+
+
 def stepper(
-    linearize: Callable[[Array], Point], start: Array, bounds: Bounds, data_size: Array, alike: bool = False
+    linearize: Callable[[Array], Point], start: Array, bounds: Bounds, goal: Goal, alike: bool = False
 ) -> Stepper:
-    """The iteration from `start`, which is finished when the relative offset is below `tolerance`.
+    """The iteration from `start`, which is finished when the relative offset is below the goal's `tol`.
+
+    Rounding and kinks are allowed for only once a run of steps has failed to lower the loss.
 
     Args:
         linearize: The model of the loss at a point.
         start: The first point. It is moved inside `bounds`.
         bounds: Lower and upper limits, or `None`.
-        data_size: The squared length of the weighted outcome, which sets the level of rounding noise.
+        goal: When to stop.
         alike: Whether the parameters share one scale and have no meaning alone, as a network's weights.
     """
     dtype = start.dtype
-    eps, goal = float(jnp.finfo(dtype).eps), tolerance(dtype)
+    eps = float(jnp.finfo(dtype).eps)
 
-    def rounding(point: Point) -> Array:
-        """The length of the noise in the residuals."""
-        return 4 * eps * jnp.sqrt(data_size + point.theta**2 @ jnp.diagonal(point.curvature))
+    def judge(state: State, new: Point, landed: Array) -> tuple[Array, Array, Array, Array]:
+        """The predicted fall, the share of it had, whether a parameter is stranded, and the verdict."""
+        old, step = state.point, new.theta - state.point.theta
+        predicted = step @ (2 * old.descent - (old.curvature + state.correction + state.creases) @ step)
+        # Near the optimum the change in the loss is lost in rounding, but the slopes still measure it.
+        noise = jnp.minimum(64 * _rounding(old, goal) * jnp.sqrt(old.loss), _IMMATERIAL * old.loss)
+        blurred = jnp.maximum(predicted, jnp.abs(old.loss - new.loss)) <= noise
+        gain = jnp.where(blurred, step @ (old.descent + new.descent), old.loss - new.loss) / predicted
+        # A long step onto a plateau, where a parameter no longer matters, lowers the loss but strands it.
+        # If shorter steps keep heading for the same bound, as an amplitude's may, the minimum is there.
+        stranded = (jnp.diagonal(new.curvature) < 1e-4 * jnp.diagonal(old.curvature)).any()
+        stranded &= ~(landed & (state.landings >= _REFUSED_LANDINGS))
+        # Widths and scales have a pole at zero, beyond which lies a mirror image of the solution.
+        leap = (old.theta * new.theta < 0).any() & (jnp.abs(gain - 1) > 0.1)
+        accept = _is_finite(new) & (predicted > 0) & (gain > _LEAST_GAIN) & (alike | ~(stranded | leap))
+        return predicted, gain, stranded, accept | (state.iterations < 0)
 
     def iterate(state: State) -> State:
         old, first = state.point, state.iterations < 0
         theta = old.theta + state.step
         new = linearize(theta if bounds is None else jnp.clip(theta, *bounds))
+        step, landed = new.theta - old.theta, (new.theta != theta).any()
+        predicted, gain, stranded, accept = judge(state, new, landed)
 
-        step = new.theta - old.theta
-        predicted = step @ (2 * old.descent - (old.curvature + state.correction) @ step)
-        # Near the optimum the change in the loss is lost in rounding, but the slopes still measure it.
-        noise = 64 * rounding(old) * jnp.sqrt(old.loss)
-        blurred = jnp.maximum(predicted, jnp.abs(old.loss - new.loss)) <= noise
-        gain = jnp.where(blurred, step @ (old.descent + new.descent), old.loss - new.loss) / predicted
-        # A long step onto a plateau, where a parameter no longer matters, lowers the loss but strands it.
-        stranded = (jnp.diagonal(new.curvature) < 1e-4 * jnp.diagonal(old.curvature)).any()
-        # Widths and scales have a pole at zero, beyond which lies a mirror image of the solution.
-        leap = (old.theta * new.theta < 0).any() & (jnp.abs(gain - 1) > 0.1)
-        accept = first | (_is_finite(new) & (predicted > 0) & (gain > 1e-4) & (alike | ~(stranded | leap)))
+        is_crease, crease = _crease(old, new, predicted, goal)
+        is_crease &= (gain <= _LEAST_GAIN) & (not alike)
+        smooth = jnp.where(is_crease, 0, state.smooth + accept)
+        creases = jnp.where(is_crease, state.creases + _CREASE_GROWTH * crease, state.creases)
+        creases = jnp.where(smooth < _CREASE_STEPS, jnp.where(accept, creases / _CREASE_FADING, creases), 0)
 
         point = choose(accept, new, old)
         rejections = jnp.where(accept, 0, state.rejections + 1)
         change = jnp.where(accept, jnp.maximum(0.1, 1 - (2 * gain - 1) ** 3), 2 ** rejections.astype(dtype))
-        damping = jnp.where(first, state.damping, jnp.maximum(state.damping * change, eps**2))
+        damping = jnp.maximum(state.damping * change, eps**2)
         # Damping far below the curvature along a rejected step would only repeat that step.
         along = step @ old.curvature @ step / (step**2 @ state.scale)
         damping = jnp.where(accept | ~(along < jnp.inf), damping, jnp.maximum(damping, along))
+        damping = jnp.where(first | is_crease, state.damping, damping)
         # A fading memory of each column's size keeps the damping on a parameter that nears a plateau.
         scale = jnp.maximum(state.scale / 2, jnp.diagonal(point.curvature))
         if alike:
             scale = jnp.full_like(scale, scale.mean())
 
         # Plain Gauss-Newton ends slowly when the residuals are large, so the last steps learn the rest.
-        near = accept & (state.optimality < 0.1) & (state.damping < along / 20)
+        is_creased = smooth < _CREASE_STEPS
+        near = accept & (state.optimality < 0.1) & (state.damping < along / 20) & ~is_creased
         correction = jnp.where(near, _secant_update(state.correction, old, new), 0)
 
-        held = _at_bound(point, bounds)
-        corrected = point._replace(curvature=point.curvature + correction)
-        descent = jnp.where(held, 0, point.descent)
-        systems = [_damped(corrected, held, damping * scale), _damped(point, held, 0)]
-        if len(descent) > _INLINE_PARAMETERS:  # see `batching` for why LAPACK gets no needless batch
-            step, full_step = (_solve_positive(system, descent[:, None])[:, 0] for system in systems)
+        held, creased = _at_bound(point, bounds), point._replace(curvature=point.curvature + creases)
+        corrected, still = creased._replace(curvature=creased.curvature + correction), held | state.frozen
+        systems = [_damped(corrected, still, damping * scale), _damped(creased, held, 0)]
+        descents = [jnp.where(mask, 0, point.descent)[:, None] for mask in (still, held)]
+        if len(theta) > _INLINE_PARAMETERS:  # see `batching` for why LAPACK gets no needless batch
+            step, full_step = (_solve_positive(*pair)[:, 0] for pair in zip(systems, descents, strict=True))
         else:
-            step, full_step = jax.vmap(_solve_positive, (0, None))(jnp.stack(systems), descent[:, None])[
-                ..., 0
-            ]
-        floor = (rounding(point) / goal) ** 2 + jnp.finfo(dtype).tiny
-        optimality = jnp.sqrt(jnp.abs(descent @ full_step) / (point.loss + floor))
+            step, full_step = jax.vmap(_solve_positive)(jnp.stack(systems), jnp.stack(descents))[..., 0]
+
+        is_lower = first | (point.loss < state.lowest)
+        futile = jnp.where(is_lower, 0, state.futile + 1)
+        stalled = (futile >= _STALLED_STEPS) | (point.loss <= goal.eps**2 * goal.data_size)
+        allowance = _allowance(point, goal) + jnp.where(is_creased, goal.eps**0.75 * point.loss, 0)
+        floor = jnp.where(stalled, allowance / goal.tol**2, 0) + jnp.finfo(dtype).tiny
+        optimality = jnp.sqrt(jnp.abs(descents[1][:, 0] @ full_step) / (point.loss + floor))
         progress = first | (point.loss < (1 - _NOTICEABLE) * state.milestone)
         return State(
             point=point,
@@ -209,30 +289,50 @@ def stepper(
             scale=scale,
             rejections=rejections,
             step=step,
-            optimality=optimality,
+            optimality=jnp.where(is_creased & ~stalled, jnp.maximum(optimality, 2 * goal.tol), optimality),
             iterations=state.iterations + 1,
             milestone=jnp.where(progress, point.loss, state.milestone),
             idle=jnp.where(progress, 0, state.idle + 1),
+            lowest=jnp.where(is_lower, point.loss, state.lowest),
+            futile=futile,
+            creases=creases,
+            smooth=smooth,
+            frozen=point.theta + full_step == point.theta,
+            landings=state.landings + (landed & stranded),
         )
 
     def unfinished(state: State) -> Array:
         # A fit with no finite optimum drifts for ever, and would hold up the rest of its chunk.
         stuck = (state.rejections >= _MAX_REJECTIONS) | (state.idle >= _MAX_IDLE_STEPS)
-        return (state.optimality > goal) & ~stuck
+        return (state.optimality > goal.tol) & ~stuck
 
     zeros, one, count = jnp.zeros_like(start), jnp.ones((), dtype), jnp.int32(0)
-    blank = Point(start, one, zeros, jnp.diag(zeros))
     before = State(
-        blank, blank.curvature, _FIRST_DAMPING * one, zeros, count, zeros, one, count - 1, one, count
+        point=Point(start, one, zeros, jnp.diag(zeros)),
+        correction=jnp.diag(zeros),
+        damping=_FIRST_DAMPING * one,
+        scale=zeros,
+        rejections=count,
+        step=zeros,
+        optimality=jnp.inf * one,
+        iterations=count - 1,
+        milestone=one,
+        idle=count,
+        lowest=one,
+        futile=count,
+        creases=jnp.diag(zeros),
+        smooth=count + _CREASE_STEPS,
+        frozen=zeros != 0,
+        landings=count,
     )
     return Stepper(before, iterate, unfinished)
 
 
 def minimize(
-    linearize: Callable[[Array], Point], start: Array, bounds: Bounds, data_size: Array, limit: Array
+    linearize: Callable[[Array], Point], start: Array, bounds: Bounds, goal: Goal, limit: Array
 ) -> Minimum:
     """Minimise in at most `limit` steps. See `stepper`."""
-    before, iterate, unfinished = stepper(linearize, start, bounds, data_size)
+    before, iterate, unfinished = stepper(linearize, start, bounds, goal)
     end = lax.while_loop(lambda state: unfinished(state) & (state.iterations < limit), iterate, before)
 
     held, diagonal = _at_bound(end.point, bounds), jnp.diagonal(end.point.curvature)
@@ -240,4 +340,6 @@ def minimize(
     inverse = _solve_positive(_damped(end.point, held, floor), jnp.diag(jnp.ones_like(start)))
     # What the other columns leave of each one's square. Rounding can make it negative.
     singular = ~held & ((diagonal == 0) | negligible(jnp.nan_to_num(1 / jnp.diagonal(inverse)), diagonal))
-    return Minimum(end.point.theta, end.optimality, end.iterations, held, singular, _is_finite(end.point))
+    switched_off = (diagonal == 0) & (end.scale > 0) & (held & (end.point.theta == 0)).any()
+    theta, finite = end.point.theta, _is_finite(end.point)
+    return Minimum(theta, end.optimality, end.iterations, held, singular, switched_off, finite, end.creases)

@@ -72,7 +72,10 @@ def by_gauss_newton(predict: Predict, rows: Rows, decay: Array) -> Method:
         return gauss_newton.Point(theta, loss, -gradient / 2, lax.scan(add, jnp.diag(decay), blocks)[0])
 
     def stepper(theta: Array) -> gauss_newton.Stepper:
-        return gauss_newton.stepper(linearize, theta, None, rows.weights @ rows.y**2, alike=True)
+        goal = gauss_newton.Goal(
+            gauss_newton.tolerance(theta.dtype), rows.weights @ rows.y**2, float(jnp.finfo(theta.dtype).eps)
+        )
+        return gauss_newton.stepper(linearize, theta, None, goal, alike=True)
 
     def step(state: gauss_newton.State, idle: Array) -> tuple[Any, Array, Array, Array]:
         _, iterate, unfinished = stepper(state.point.theta)

@@ -155,6 +155,10 @@ class Estimates:
             values, np.where(self._undetermined, np.nan, covariance.standard_errors()), covariance.df, level
         )
 
+    def _least_pvalues(self) -> np.ndarray:
+        """Those of another test, which must also reject before a term is taken to differ from zero."""
+        return np.zeros(len(self._coef))
+
     def _by_term(self, column: str, name: str) -> pd.Series:
         return pd.Series(self._columns()[column], term_index(self._mean.names), name=name)
 
@@ -203,7 +207,12 @@ class Estimates:
         rows, values = read_restrictions(text, self._mean.names, self._mean.terms, self._undetermined)
         covariance = self._vcov.covariance
         name = f"Wald test of {text} ({self._vcov.label})"
-        return wald(name, covariance, rows @ covariance.basis, rows @ self._coef - values)
+        test = wald(name, covariance, rows @ covariance.basis, rows @ self._coef - values)
+        return self._qualified(test, rows, values)
+
+    def _qualified(self, test: HypothesisTest, rows: np.ndarray, values: np.ndarray) -> HypothesisTest:
+        """Where the F distribution is not enough for `rows @ coef = values`."""
+        return test
 
     def delta(self, function: Callable[[Mapping[str, Any]], Any], level: float = 0.95) -> Any:
         """A `jax.numpy` function of a mapping from term to coefficient, with its delta-method standard error.

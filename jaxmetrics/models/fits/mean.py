@@ -9,6 +9,7 @@ from jaxmetrics.inference.differences import row_derivatives
 from jaxmetrics.models.formulas.columns import Columns, on_rows
 from jaxmetrics.models.formulas.design import Design, is_bound_to_rows
 from jaxmetrics.models.formulas.factors import Categorical
+from jaxmetrics.models.samples.sample import Sample
 
 Linearized = tuple[np.ndarray, np.ndarray]
 """A value, and its gradient in the coefficients."""
@@ -37,6 +38,10 @@ class Mean:
 
     def matrix(self, columns: Columns, n: int) -> np.ndarray:
         return self._reusable.matrix(columns, n)
+
+    def rows_read(self, sample: Sample) -> Sample:
+        """The sample, and with weight zero any other rows that its fitted values depend on."""
+        return sample
 
     def category(self, name: str) -> Categorical | None:
         """The factor in which the input `name` is itself a category."""

@@ -83,7 +83,8 @@ class Predictor(Estimates):
         if interval not in (None, "confidence", "prediction"):
             raise ValueError(f'interval must be None, "confidence" or "prediction"; got {interval!r}')
         sample = self._problem.sample
-        frame, rows, columns = sample.frame, sample.rows, sample.columns
+        read = self._mean.rows_read(sample)
+        frame, rows, columns = read.frame, read.rows, read.columns
         if new_data is not None:
             frame = Frame(new_data)
             inputs = read_inputs(frame, self._mean.variables)

@@ -73,6 +73,7 @@ def effects(
     mean: Mean, coef: np.ndarray, sample: Sample, variables: Any, at: Any, change: Sequence[Any] | None
 ) -> Iterator[Effect]:
     sample.require_rows("an average slope")
+    sample = mean.rows_read(sample)
     inputs, shares = mean.inputs, sample.weights / sample.weights.sum()
     asked = inputs if variables is None else [variables] if isinstance(variables, str) else variables
     if change is not None and (len(asked) != 1 or np.ndim(change) != 1 or len(change) < 2):

@@ -68,7 +68,8 @@ class Numeric:
             numbers(self.variable.name, value) if isinstance(value, pd.Series) else np.asarray(value, float)
         )
         if checked:
-            refuse_nonfinite(self.variable.name, array.T)
+            is_open = self.variable.expression.may_be_infinite
+            refuse_nonfinite(self.variable.name, (np.sign(array) if is_open else array).T)
         return np.atleast_2d(array.T)
 
     def block(self, encoded: np.ndarray, rows: slice, reduced: bool) -> np.ndarray:

@@ -29,12 +29,14 @@ class Expression:
         source: The code.
         columns: Pairs of alias and column.
         family: Such as `lag(x, 0:4)`, if it is one of several that were written at once.
+        may_be_infinite: As `log(dose)` may be, in a nonlinear mean that stays finite.
     """
 
     name: str
     source: str
     columns: tuple[tuple[str, str], ...]
     family: str = dataclasses.field(default="", compare=False)
+    may_be_infinite: bool = dataclasses.field(default=False, compare=False)
 
     @property
     def is_column(self) -> bool:

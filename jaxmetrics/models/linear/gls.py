@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from jaxmetrics._arguments import checked_count
+from jaxmetrics._precision import own_settings
 from jaxmetrics.core import ErrorStructure
 from jaxmetrics.core._regression import Regression
 from jaxmetrics.core.errors.known import prepare
@@ -52,7 +53,7 @@ def _fit(
     sample, y = problem.sample, problem.y
     dropped = factorize_terms(design.term_columns, X, sample.weights).dropped
     kept = X * ~dropped if dropped.any() else X
-    with jax.enable_x64(True):
+    with own_settings():
         errors = prepare(binding.on(sample), len(sample))
         if limit is None:
             (solution, regression), estimated, iterations = solve_known(kept, y, errors), {}, 0

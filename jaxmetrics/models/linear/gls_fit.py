@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import pandas as pd
 
+from jaxmetrics._precision import own_settings
 from jaxmetrics.core import AR, ErrorStructure, Heteroskedastic, RandomEffects, Status
 from jaxmetrics.core._regression import Regression, regress
 from jaxmetrics.core.errors.known import prepare
@@ -65,7 +66,7 @@ class GLSFit(LinearFit):
         return super()._failure
 
     def _whiten(self, columns: np.ndarray) -> np.ndarray:
-        with jax.enable_x64(True):
+        with own_settings():
             return whitened(self._errors, columns)
 
     def _r2_label(self) -> str:
@@ -116,7 +117,7 @@ class GLSFit(LinearFit):
         """A whitened row mixes several of the user's, so rows are removed by fitting again from the start."""
         keep = np.flatnonzero(multipliers)
         X, y, sample = self._kept_columns[keep], self._problem.y[keep], self._problem.sample.subset(keep)
-        with jax.enable_x64(True):
+        with own_settings():
             errors = prepare(copy.copy(self._binding).on(sample), len(y))
             solution = (
                 solve_feasible(X, y, errors, MAX_ITERATIONS) if self.iterations else solve_known(X, y, errors)
@@ -160,7 +161,7 @@ class GLSFit(LinearFit):
         """
         y, ones = self._problem.y, self._problem.sample.weights
         solution, regression = regress(self._X, y, ones, factor=factorize(self._kept_columns, ones))
-        with jax.enable_x64(True):
+        with own_settings():
             meat = self.sigma**2 * np.asarray(self._errors.sandwiched(self._X @ regression.basis))
         covariance = Covariance(regression.basis, meat, self.df_resid).voided(regression.is_exact)
         vcov = Described(covariance, "under Omega", f"that of OLS under Omega ({self._binding.describe()})")

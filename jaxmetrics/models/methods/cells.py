@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
 
+from jaxmetrics._precision import own_settings
 from jaxmetrics._progress import progress_bar
 from jaxmetrics.core import Status
 from jaxmetrics.core._fitting import quietly, warn_of_failure
@@ -101,6 +101,7 @@ def pose_cells(
             method.formula, frame, first, weights, freq_weights, method.options, needed
         )
         rows = problem.sample.rows
+        problem = dataclasses.replace(problem, sample=dataclasses.replace(problem.sample, group_codes=codes))
         others = (outcome_values(outcomes[k], inputs_on_rows(inputs[k], rows)) for k in members[1:])
         Y = np.array([problem.y, *others]).T
         return Block(problem, design, encoded, members, Y, Partition(codes[rows], len(groups)))
@@ -125,6 +126,7 @@ def _blank(layout: Layout) -> Results:
     shape = (count, 1 if inner is None else len(inner))
     figures = {name: np.full((*shape, len(layout.names)), np.nan) for name in ("coef", "se")}
     figures |= {name: np.full(shape, np.nan) for name in ("df", *layout.method.statistics)}
+    figures["least_pvalue"] = np.zeros(figures["se"].shape)
     figures["reason"] = np.full(figures["se"].shape, "", object)
     figures["nobs"] = np.zeros(shape, int)
     return Results(figures, np.full(count, Status.INVALID_INPUT), {}, np.zeros(count, bool))
@@ -153,7 +155,7 @@ def _fit_block(layout: Layout, block: Block, results: Results, names: pd.Index) 
     if not len(groups := np.flatnonzero(regular & (nobs > len(own)))):
         return
     X = design.assemble(block.encoded, len(problem.y))
-    with jax.enable_x64(True):
+    with own_settings():
         figures = layout.method.fit_cells(Cells(problem, design, X, block.Y, partition, groups))
     if figures is not None and (settled := figures.pop("settled")).any():
         kept = {name: values[settled] for name, values in figures.items()}

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from jaxmetrics.core import Status
-from jaxmetrics.inference.hypotheses import t_table
+from jaxmetrics.inference.hypotheses import at_least, t_table
 from jaxmetrics.models.fits.batch import Batch, crossed, locate
 from jaxmetrics.models.fits.fit import Fit
 from jaxmetrics.models.fits.mean import LinearMean
@@ -90,7 +90,8 @@ class Grouped(Batch):
 
     def _columns(self, level: float = 0.95) -> dict[str, np.ndarray]:
         coef, se, df = (self._results.figures[name].reshape(len(self), -1) for name in ("coef", "se", "df"))
-        return t_table(coef, se, df, level)
+        least = self._results.figures.get("least_pvalue", np.zeros(coef.size))  # 0.1.0 kept none
+        return at_least(t_table(coef, se, df, level), least.reshape(coef.shape), level)
 
     def _reasons(self) -> np.ndarray:
         figures = self._results.figures
@@ -175,7 +176,8 @@ class Grouped(Batch):
                 if self._results.status[cell] != Status.CONVERGED:
                     continue
                 coefs = self._results.figures["coef"][cell][:, columns]
-                if self._results.regular[cell] and (frame is None or not np.isnan(coefs).any()):
+                is_plain = layout.method.row_wise if frame is None else not np.isnan(coefs).any()
+                if self._results.regular[cell] and is_plain:
                     values = np.array([layout.method.values(c, X[own]) for c in np.nan_to_num(coefs)]).T
                 elif frame is None:
                     values = self._cell(cell).fitted.to_numpy()

@@ -21,7 +21,7 @@ from jaxmetrics.models.samples.vcov import VcovOptions
 from jaxmetrics.solvers.partition import Partition
 
 Figures = dict[str, np.ndarray]
-"""`coef`, `se`, `reason`, `df` and a method's `statistics`."""
+"""`coef`, `se`, `reason`, `least_pvalue`, `df` and a method's `statistics`."""
 
 
 class Cells(NamedTuple):
@@ -64,6 +64,11 @@ class Method:
     def inner(self) -> pd.Index | None:
         """The labels of the fits that `fit` returns, if they are several."""
         return None
+
+    @property
+    def row_wise(self) -> bool:
+        """Whether a row's fitted value depends on that row alone."""
+        return True
 
     def covariance(self, sample: Sample) -> str:
         return self.options.describe(sample)
@@ -112,5 +117,6 @@ class Method:
             "reason": np.array([fit._reasons() for fit in fits])
             if np.isnan(se).any()
             else np.full(se.shape, "", object),
+            "least_pvalue": np.array([fit._least_pvalues() for fit in fits]),
             "df": np.array([np.inf if fit._without_errors else fit._vcov.covariance.df for fit in fits]),
         } | {name: np.array([getattr(fit, name) for fit in fits]) for name in self.statistics}

@@ -9,6 +9,7 @@ from scipy.special import expit
 
 _MOST_ROWS = 500
 _STARTS = 4
+_WIDEST_FACTOR = 1e290
 _RATES = np.concatenate([-np.geomspace(60, 0.02, 40), np.geomspace(0.02, 60, 40)])
 
 
@@ -20,6 +21,8 @@ class Curve(NamedTuple):
     shape: Callable[..., np.ndarray]
     grid: Callable[[np.ndarray], list[np.ndarray]]
     """Values of each parameter of `g` that are worth a try."""
+    centred: Callable[[np.ndarray], tuple[np.ndarray, float]] | None = None
+    """If `g(x) = g(centred x) g(centre)`, those two arguments."""
 
 
 def _power_grid(x: np.ndarray) -> list[np.ndarray]:
@@ -29,10 +32,22 @@ def _power_grid(x: np.ndarray) -> list[np.ndarray]:
     return [exponents if x.min() > 0 else exponents[exponents > 0]]
 
 
+def _over_median(x: np.ndarray) -> tuple[np.ndarray, float]:
+    return x / (centre := float(np.median(x[x > 0]))), centre
+
+
+def _less_median(x: np.ndarray) -> tuple[np.ndarray, float]:
+    return x - (centre := float(np.median(x))), centre
+
+
 CURVES = {
-    "power": Curve("a + b * {} ** c", ("a", "b", "c"), np.power, _power_grid),
+    "power": Curve("a + b * {} ** c", ("a", "b", "c"), np.power, _power_grid, _over_median),
     "exponential": Curve(
-        "a + b * exp(c * {})", ("a", "b", "c"), lambda x, c: np.exp(c * x), lambda x: [_RATES / np.ptp(x)]
+        "a + b * exp(c * {})",
+        ("a", "b", "c"),
+        lambda x, c: np.exp(c * x),
+        lambda x: [_RATES / np.ptp(x)],
+        _less_median,
     ),
     "logistic": Curve(
         "a + b * sigmoid(({} - mid) / scale)",
@@ -63,7 +78,9 @@ def starts_for(
     curve: Curve, x: np.ndarray, y: np.ndarray, weights: np.ndarray, limits: np.ndarray
 ) -> np.ndarray:
     """The best few points of a grid over `g`, at each of which `a` and `b` come from a line's fit."""
-    if not np.ptp(x):
+    if not np.isfinite(x).all():
+        x, y, weights = (values[np.isfinite(x)] for values in (x, y, weights))
+    if not len(x) or not np.ptp(x):
         raise ValueError("the curve's argument must vary")
     rows = (
         np.argsort(x)[np.linspace(0, len(x) - 1, _MOST_ROWS).astype(int)]
@@ -72,12 +89,21 @@ def starts_for(
     )
     points = np.array(list(_candidates(curve, x, limits)))
     x, y, shares = x[rows], y[rows], weights[rows] / weights[rows].sum()
+    x, centre = curve.centred(x) if curve.centred else (x, None)
     with np.errstate(all="ignore"):
         g = curve.shape(x[None], *points.T[:, :, None])
+        factor = np.ones(len(g)) if centre is None else curve.shape(centre, *points.T)
+        b_limits = limits[:, 1, None] * np.clip(factor, 1 / _WIDEST_FACTOR, _WIDEST_FACTOR)
         floating = limits[0, 0] < limits[1, 0]
         g_mean, y_mean = (g @ shares, y @ shares) if floating else (np.zeros(len(g)), limits[0, 0])
         spread = g - g_mean[:, None]
-        b = np.clip(spread * (y - y_mean) @ shares / (spread**2 @ shares), *limits[:, 1])
+        b = np.clip(spread * (y - y_mean) @ shares / (spread**2 @ shares), *b_limits)
         a = np.clip((y - b[:, None] * g) @ shares, *limits[:, 0])
-        losses = (y - a[:, None] - b[:, None] * g) ** 2 @ shares
-    return np.column_stack([a, b, points])[np.resize(np.argsort(losses)[:_STARTS], _STARTS)]
+        order = np.argsort((y - a[:, None] - b[:, None] * g) ** 2 @ shares)
+        in_range = (factor < _WIDEST_FACTOR) & (factor > 1 / _WIDEST_FACTOR)
+        if not in_range[order[0]]:
+            raise ValueError(
+                f"the curve is so steep, this far from zero, that b is beyond the range of numbers. Measure "
+                f"its argument from a nearer origin or in larger units, as in exponential(x - {centre:.10g})"
+            )
+        return np.column_stack([a, b / factor, points])[np.resize(order[in_range[order]][:_STARTS], _STARTS)]

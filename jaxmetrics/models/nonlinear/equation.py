@@ -196,7 +196,11 @@ def _translated(
     source = ast.unparse(ast.fix_missing_locations(translator.visit(right.tree)))
     if unused := [name for name in names if name not in translator.used]:
         raise ValueError(f"the parameter {unused[0]!r} is not in the formula")
-    parsed = Parsed(outcome, tuple((feature,) for feature in translator.features))
+    features = (
+        dataclasses.replace(feature, may_be_infinite=column not in translator.thresholds.values())
+        for feature, column in translator.features.items()
+    )
+    parsed = Parsed(outcome, tuple((feature,) for feature in features))
     unknown = translator.unknown_functions
     return Equation(formula, parsed, Code(source, {}), translator.thresholds, not unknown), source, unknown
 

@@ -1,6 +1,7 @@
 """A fitted nonlinear mean."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,14 +9,16 @@ import jax
 import numpy as np
 import pandas as pd
 
+from jaxmetrics._precision import own_settings
 from jaxmetrics.core import Status
 from jaxmetrics.inference.differences import ACCURACY
-from jaxmetrics.inference.hypotheses import HypothesisTest, f_test
-from jaxmetrics.inference.threshold import Threshold, likelihood_ratios
+from jaxmetrics.inference.hypotheses import HypothesisTest, at_least, f_test
+from jaxmetrics.inference.threshold import Threshold, accepted, likelihood_ratios
 from jaxmetrics.models.fits.least_squares import LeastSquaresFit
 from jaxmetrics.models.fits.resampled import Refit
 from jaxmetrics.models.formulas.terms import canonical
 from jaxmetrics.models.nonlinear.mean import NonlinearMean
+from jaxmetrics.models.nonlinear.no_threshold import NoThreshold, ThresholdTests
 from jaxmetrics.models.nonlinear.search import Found, Search
 
 
@@ -28,6 +31,8 @@ class NonlinearFit(LeastSquaresFit):
     _found: Found
     _limits: np.ndarray
     _thresholds: Mapping[int, Threshold]
+    """Those at which the mean jumps. At the `_bends` it is continuous."""
+    _bends: Mapping[int, Threshold] | None = None
 
     @property
     def params(self) -> Any:
@@ -108,7 +113,7 @@ class NonlinearFit(LeastSquaresFit):
         return refit
 
     def _influence(self) -> np.ndarray:
-        with jax.enable_x64(True):
+        with own_settings():
             effects = jax.jit(jax.jacrev(lambda m: self._reweighted(m).coef))(np.ones(len(self._fitted)))
         return np.where(self._undetermined, np.nan, np.asarray(effects).T)
 
@@ -121,12 +126,60 @@ class NonlinearFit(LeastSquaresFit):
         )
 
     def _columns(self, level: float = 0.95) -> dict[str, np.ndarray]:
-        columns = super()._columns(level)
+        columns = at_least(super()._columns(level), self._least_pvalues(), level)
         for k, threshold in self._thresholds.items() if self._is_minimum else ():
             columns["conf_low"][k], columns["conf_high"][k] = threshold.interval(
                 self._ratios(threshold), level
             )
         return columns
+
+    @functools.cached_property
+    def _absences(self) -> dict[str | None, NoThreshold]:
+        """Of all the thresholds, and of each by its name. One's test rejects only if that of all does."""
+        thresholds, sample = {**self._thresholds, **(self._bends or {})}, self._problem.sample
+        if not thresholds:
+            return {}
+        is_serial = self._options.kind(sample) == "HAC"
+        options = self._options if is_serial else dataclasses.replace(self._options, vcov="HC0")
+        tests = ThresholdTests(
+            self._search,
+            self._coef,
+            self._limits,
+            thresholds,
+            lambda fit: options.apply(fit, sample).covariance.meat,
+        )
+        names = {self._mean.names[k]: k for k in thresholds}
+        title = f"Hansen's test of no threshold {{}} ({options.describe(sample)})"
+        found: dict[str | None, NoThreshold] = {
+            None: tests.without(list(thresholds), title.format(" or ".join(names)))
+        }
+        for name, k in names.items():
+            own = tests.without([k], title.format(name)) if len(names) > 1 else found[None]
+            pvalue = float(np.maximum(own.test.pvalue, found[None].test.pvalue))
+            found[name] = own._replace(test=dataclasses.replace(own.test, pvalue=pvalue))
+        return found
+
+    def test_threshold(self, name: str | None = None) -> HypothesisTest:
+        """Hansen's (1996) sup-LM test that there is no threshold, with a simulated p-value.
+
+        It is robust to heteroskedasticity, and to the fit's clusters or serial correlation. Of several
+        thresholds it tests all, or the one with this `name` given the others.
+        """
+        if not self._absences:
+            raise ValueError("the mean has no threshold to estimate, such as c in (q > c)")
+        names = [one for one in self._absences if one is not None]
+        return self._absences[None if name is None else canonical(name, names, "threshold")].test
+
+    def _least_pvalues(self) -> np.ndarray:
+        each = (np.where(null.zeros, null.test.pvalue, 0) for null in self._absences.values())
+        return functools.reduce(np.maximum, each, super()._least_pvalues())
+
+    def _qualified(self, test: HypothesisTest, rows: np.ndarray, values: np.ndarray) -> HypothesisTest:
+        pvalues = [null.test.pvalue for null in self._absences.values() if null.implies_part_of(rows, values)]
+        if not pvalues:
+            return test
+        name = f"{test.name}, with a p-value no less than that of no threshold"
+        return dataclasses.replace(test, name=name, pvalue=float(np.max([test.pvalue, *pvalues])))
 
     def profile(self, name: str) -> pd.DataFrame:
         """The `loss` and the likelihood `ratio` at each candidate for a threshold."""
@@ -139,8 +192,10 @@ class NonlinearFit(LeastSquaresFit):
         """The F test from the sums of squares of two fits, one of which you know to nest the other."""
         self._refuse_other_data(other)
         short, long = sorted([self, other], key=lambda fit: -fit.df_resid)
-        if any(getattr(fit, "_thresholds", None) for fit in (short, long)):
-            raise ValueError("a threshold is not identified under the null, so the statistic is not F")
+        if any(getattr(fit, name, None) for fit in (short, long) for name in ("_thresholds", "_bends")):
+            raise ValueError(
+                "a threshold is not identified under the null, so this is no F; use test_threshold()"
+            )
         if long._vcov.label != "iid" or short.df_resid == long.df_resid:
             raise ValueError("this test needs iid errors and fits of different sizes; otherwise use test()")
         q, sums = (
@@ -158,7 +213,12 @@ class NonlinearFit(LeastSquaresFit):
 
     def _facts(self) -> list[tuple[str, str]]:
         starts = f"; {self.reached} of {self.starts} starts reached this fit" * (self.starts > 1)
-        return [*super()._facts(), ("Search", f"{self.iterations} steps{starts}")]
+        tests = [
+            (f"No threshold {name}", f"sup-LM = {null.test.statistic:.3f}, p = {null.test.pvalue:.3g}")
+            for name, null in self._absences.items()
+            if name
+        ]
+        return [*super()._facts(), ("Search", f"{self.iterations} steps{starts}"), *tests]
 
     def _named(self, mask: np.ndarray) -> str:
         return ", ".join(name for name, chosen in zip(self._mean.names, mask, strict=True) if chosen)
@@ -178,18 +238,19 @@ class NonlinearFit(LeastSquaresFit):
 
     def _notes(self) -> list[str]:
         stepped, fixed = self._stepped, np.equal(*self._limits)
-        edges = [
-            k
-            for k, t in self._thresholds.items()
-            if t.profile.losses.argmin() in (0, len(t.profile.losses) - 1)
-        ]
+        edges, anywhere = np.zeros((2, len(fixed)), bool)
+        for k, threshold in self._thresholds.items():
+            anywhere[k] = accepted(self._ratios(threshold), 0.95)[[0, -1]].all()
+            edges[k] = threshold.profile.losses.argmin() in (0, len(threshold.profile.losses) - 1)
         lists = {
             "Fixed": fixed,
             "At a bound, and treated as known": self._held & ~fixed & ~stepped,
+            "Without effect at that bound, and so not estimated": self._unidentified & self.converged,
             "With Hansen's likelihood-ratio interval, and treated as known for the other errors": stepped,
-            "At the end of the range searched, so change trim or bounds": np.isin(
-                np.arange(len(fixed)), edges
-            ),
+            "At the end of the range searched, so change trim or bounds": edges & ~anywhere,
+            "Not located by the data, since its 95% interval is the whole range searched": anywhere,
+            "Taken to differ from zero only if the test of no threshold rejects too": self._least_pvalues()
+            != 0,
         }
         return super()._notes() + [
             f"{why}: {self._named(mask)}." for why, mask in lists.items() if mask.any()

@@ -9,16 +9,28 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxmetrics._precision import own_settings
 from jaxmetrics.core._mean import Program, trace_mean
+from jaxmetrics.core._row_wise import is_row_wise
 from jaxmetrics.models.fits.mean import Linearized, Mean
 from jaxmetrics.models.formulas.columns import Columns
 from jaxmetrics.models.formulas.design import Design
 from jaxmetrics.models.nonlinear.equation import Code
 from jaxmetrics.models.nonlinear.parameters import Parameters
-from jaxmetrics.solvers.gauss_newton import flat_where_nan
+from jaxmetrics.models.samples.sample import Sample
 from jaxmetrics.solvers.staging import padded_length
 
-_PROBE_ROWS = 7
+
+@dataclasses.dataclass(frozen=True)
+class _Among:
+    """`function` at some `places` of the rows `X`, all of which it sees."""
+
+    function: "OnVector"
+    X: np.ndarray
+    places: np.ndarray
+
+    def __call__(self, params: Any, own: Any) -> Any:
+        return self.function.on(params, jnp.asarray(self.X.view()).at[self.places].set(own))[self.places]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +45,13 @@ class OnVector:
     row_wise: bool
 
     def __call__(self, theta: Any, X: Any) -> Any:
-        fitted = jnp.asarray(self.function(self.parameters.unflatten(theta), X))
+        return self.on(self.parameters.unflatten(theta), X)
+
+    def among(self, X: np.ndarray, places: np.ndarray) -> "OnVector":
+        return dataclasses.replace(self, function=_Among(self, X, places))
+
+    def on(self, params: Any, X: Any) -> Any:
+        fitted = jnp.asarray(self.function(params, X))
         return (
             jnp.broadcast_to(fitted, len(X))
             if fitted.ndim == 0
@@ -57,23 +75,21 @@ class OnVector:
         return np.concatenate([array, filler.repeat(spare, 0)])
 
     def run(self, job: Any, theta: np.ndarray, X: np.ndarray, *others: np.ndarray) -> Any:
-        with jax.enable_x64(True):
+        with own_settings():
             X = self.pad(X)
             program, constants = trace_mean(self, lambda same: same, theta.view(), X, (len(X),))
             return jax.device_get(
                 job(program, constants, theta.view(), X, *(self.pad(a, "constant") for a in others))
             )
 
-    def acts_row_by_row(self, theta: np.ndarray, X: np.ndarray) -> bool:
-        """If that is not known, a few rows show it: alone, they must have the same values and slopes."""
-        if self.row_wise:
-            return True
-        few = slice(None, None, -max(2, len(X) // _PROBE_ROWS))
-        try:
-            pairs = zip(self.with_jacobian(theta, X[few]), self.with_jacobian(theta, X), strict=True)
-        except (IndexError, TypeError, ValueError):
-            return False
-        return all(np.allclose(alone, whole[few], 1e-10, 0) for alone, whole in pairs)
+    def judged(self, width: int) -> "OnVector":
+        """With `row_wise` set, if the program of the function on `width` columns shows that it is."""
+        theta = self.parameters.start
+        with own_settings():
+            row_wise = self.row_wise or is_row_wise(
+                lambda n: trace_mean(self, lambda same: same, theta.view(), np.zeros((n, width)), (n,))
+            )
+        return dataclasses.replace(self, row_wise=row_wise)
 
     def values(self, theta: np.ndarray, X: np.ndarray) -> np.ndarray:
         return self.run(_values, theta, X)[: len(X)]
@@ -85,19 +101,18 @@ class OnVector:
 
 @jax.jit
 def _values(program: Program, constants: Any, theta: Array, X: Array) -> Array:
-    return program(constants, theta, X)
+    return program(constants, theta, X).astype(theta.dtype)
 
 
 @jax.jit
 def _with_jacobian(program: Program, constants: Any, theta: Array, X: Array) -> tuple[Array, Array]:
-    jacobian = jax.jacfwd(program, 1)(constants, theta, X)
-    return program(constants, theta, X), flat_where_nan(jacobian)
+    return program.with_jacobian(constants, theta, X)
 
 
 def _slope(program: Program, constants: Any, theta: Array, X: Array, shares: Array, move: Array) -> Array:
     """Columns that do not move are left out, since an infinite slope in one of them would spoil the rest."""
     gradient = jax.grad(lambda X: shares @ program(constants, theta, X))(X)
-    return jnp.where((move == 0) | (shares == 0)[:, None], 0, gradient * move).sum()
+    return jnp.where(move == 0, 0, gradient * move).sum()
 
 
 _average_slope = jax.jit(_slope)
@@ -111,10 +126,22 @@ def _slope_with_gradient(program: Program, constants: Any, theta: Array, *rows: 
 class NonlinearMean(Mean):
     """Without `gradients` it gives none, which a large network needs."""
 
-    def __init__(self, design: Design, training: Columns, function: OnVector, gradients: bool = True) -> None:
+    _read: Sample | None = None
+
+    def __init__(
+        self,
+        design: Design,
+        training: Columns,
+        function: OnVector,
+        gradients: bool = True,
+        read: Sample | None = None,
+    ) -> None:
         super().__init__(design, training)
-        self.function, self._gradients = function, gradients
+        self.function, self._gradients, self._read = function, gradients, read
         self.names, self.terms = function.parameters.names, function.parameters.terms
+
+    def rows_read(self, sample: Sample) -> Sample:
+        return self._read or sample
 
     def predict(self, coef: np.ndarray, columns: Columns, n: int) -> Linearized:
         X = self.matrix(columns, n)

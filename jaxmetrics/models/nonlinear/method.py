@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from jaxmetrics.core._regression import with_residuals
+from jaxmetrics.core._stopping import Stopping
 from jaxmetrics.core.nls import Model, pose
 from jaxmetrics.inference import groupwise
 from jaxmetrics.inference.threshold import Threshold
+from jaxmetrics.models.formulas.columns import refuse_nonfinite
 from jaxmetrics.models.formulas.design import Design
 from jaxmetrics.models.formulas.factors import Categorical
 from jaxmetrics.models.formulas.formula import Parsed
@@ -29,17 +31,18 @@ from jaxmetrics.solvers.partition import map_groups
 
 def _with_thresholds(
     search: Search, start: np.ndarray, limits: np.ndarray, columns: Mapping[int, int], trim: float, seed: int
-) -> tuple[Found, dict[int, Threshold]]:
-    """Where the mean only bends, the threshold is an ordinary parameter that the profile brings close."""
+) -> tuple[Found, dict[int, Threshold], dict[int, Threshold]]:
+    """Those where the mean jumps, and those where it only bends, which are then ordinary parameters."""
     theta, profiles = search.over_thresholds(start, limits, columns, trim)
-    size, steps = np.ptp(search.y), {}
+    steps: dict[int, Threshold] = {}
+    bends: dict[int, Threshold] = {}
     for k, column in columns.items():
-        if np.abs(jumps := search.jumps(theta, k, column)).max() > 1e-8 * size:
-            steps[k] = Threshold(
-                profiles[k], search.X[:, column], jumps, search.holds_until_next(theta, k, column)
-            )
+        jumps = search.jumps(theta, k, column)
+        (steps if np.abs(jumps).max() > 1e-8 * np.ptp(search.y) else bends)[k] = Threshold(
+            profiles[k], search.X[:, column], jumps, search.holds_until_next(theta, k, column)
+        )
     held = np.isin(np.arange(len(theta)), list(steps))
-    return search.persist(theta[None], np.where(held, theta, limits), seed), steps
+    return search.persist(theta[None], np.where(held, theta, limits), seed), steps, bends
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,10 +56,17 @@ class Nonlinear(Method):
     limits: np.ndarray
     trim: float
     seed: int
-    max_iterations: int
+    max_iterations: int | None
+    tol: float | None = None
+    reads_unobserved: bool = False
+    """Whether the mean also sees the rows that lack an outcome, as one with state must."""
 
     title = "Nonlinear least squares"
     statistics = ("loss", "df_resid", "sigma")
+
+    @property
+    def row_wise(self) -> bool:
+        return self.function.row_wise
 
     def parse(self, frame: Frame, reserved: Sequence[Any]) -> Parsed:
         return self.equation.parsed
@@ -95,18 +105,29 @@ class Nonlinear(Method):
         columns = {positions(name)[0]: column for name, column in self.equation.thresholds.items()}
         return {k: column for k, column in columns.items() if self.limits[0, k] < self.limits[1, k]}
 
+    def _means(self, sample: Sample, design: Design) -> tuple[NonlinearMean, OnVector]:
+        """For any rows, and for those of the sample."""
+        read = sample.with_unobserved(design.variables) if self.reads_unobserved else sample
+        if len(read) == len(sample):
+            return NonlinearMean(design, sample.columns, self.function), self.function
+        among = self.function.among(design.matrix(read.columns, len(read)), np.flatnonzero(read.weights))
+        return NonlinearMean(design, sample.columns, self.function, read=read), among
+
     def fit(self, problem: Problem, design: Design, X: np.ndarray) -> NonlinearFit:
         sample, limits = problem.sample, self.limits
-        points = self._starts(X, problem.y, sample.weights)
-        search = Search(self.function, X, problem.y, sample, self.max_iterations)
+        points, (mean, function) = self._starts(X, problem.y, sample.weights), self._means(sample, design)
+        if np.isinf(X).any() and (undefined := ~np.isfinite(function.values(points[0], X))).any():
+            for name, column in zip(design.names, X.T, strict=True):
+                refuse_nonfinite(name, column[undefined])
+        search = Search(function, X, problem.y, sample, self.max_iterations, self.tol)
         if columns := self._thresholds:
             first = search.from_starts(points, limits).solution.coef if len(points) > 1 else points[0]
-            found, steps = _with_thresholds(search, first, limits, columns, self.trim, self.seed)
+            found, steps, bends = _with_thresholds(search, first, limits, columns, self.trim, self.seed)
         else:
-            found, steps = search.persist(points, limits, self.seed), {}
+            found, steps, bends = search.persist(points, limits, self.seed), {}, {}
 
         coef = np.asarray(found.solution.coef)
-        fitted, jacobian = self.function.with_jacobian(coef, X)
+        fitted, jacobian = function.with_jacobian(coef, X)
         free = ~(coef == limits).any(0)
         free[list(steps)] = False
         resid, jacobian = problem.y - fitted, jacobian if free.all() else np.where(free, jacobian, 0)
@@ -115,7 +136,7 @@ class Nonlinear(Method):
         regression = regression.with_noise(factor.lengths, coef * ~factor.dropped, problem.y)
         return NonlinearFit(
             problem,
-            NonlinearMean(design, sample.columns, self.function),
+            mean,
             coef,
             fitted,
             bool(found.solution.converged),
@@ -126,6 +147,7 @@ class Nonlinear(Method):
             found,
             limits,
             steps,
+            bends,
         )
 
     def _starts_of_cells(self, cells: Cells) -> np.ndarray:
@@ -142,7 +164,7 @@ class Nonlinear(Method):
     def fit_cells(self, cells: Cells) -> Figures | None:
         self._refuse_categories(cells.design)
         start = np.clip(self.function.parameters.start, *self.limits)
-        if self._thresholds or not self.function.acts_row_by_row(start, cells.X):
+        if self._thresholds or not self.row_wise:
             return None
         plan, (rows, lags) = (
             groupwise.Plan(self.options.kind(cells.problem.sample)),
@@ -152,7 +174,9 @@ class Nonlinear(Method):
 
         def model(length: int) -> tuple[Model, groupwise.Plan]:
             X, y = np.ones((length, cells.X.shape[1])), np.ones(length)
-            return pose(self.function, start, X, y, None, bounds, self.max_iterations, True)[1], plan
+            return pose(
+                self.function, start, X, y, None, bounds, Stopping(self.tol, self.max_iterations), True
+            )[1], plan
 
         # Several starts or outcomes are already a batch within each group.
         own = (lags, self._starts_of_cells(cells))

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
 from jaxmetrics._arguments import checked_count
-from jaxmetrics.core.nls import MAX_ITERATIONS
+from jaxmetrics._precision import own_settings
+from jaxmetrics.core._stopping import Stopping
 from jaxmetrics.models.formulas.frames import Frame
 from jaxmetrics.models.formulas.snapshots import copying_options
 from jaxmetrics.models.methods.fitting import fit_formula
@@ -32,7 +32,7 @@ def _read_model(
         if outcome is None or start is None:
             raise ValueError('a function needs outcome="column" and a start')
         parameters = Parameters(start)
-        with jax.enable_x64(True):
+        with own_settings():
             return from_function(model, frame, outcome, parameters, thresholds or {}), parameters, None
     if outcome is not None or thresholds is not None:
         raise ValueError("outcome and thresholds are for a function; a formula shows them itself")
@@ -63,7 +63,8 @@ def nonlinear_method(
     thresholds: Mapping[str, str] | None = None,
     trim: float = _TRIM,
     seed: int = 0,
-    max_iterations: int = MAX_ITERATIONS,
+    tol: float | None = None,
+    max_steps: int | None = None,
 ) -> Nonlinear:
     if not 0 <= trim < 0.5:
         raise ValueError(f"trim must be at least 0 and below 0.5; got {trim}")
@@ -76,18 +77,21 @@ def nonlinear_method(
     limits = parameters.limits(bounds)
     for name, value in fixed.items():
         limits[:, parameters.positions(name)] = np.ravel(value)
+    function = OnVector(equation.function, parameters, equation.row_wise).judged(len(equation.parsed.terms))
     return Nonlinear(
         equation.text,
         options,
         equation,
-        OnVector(equation.function, parameters, equation.row_wise),
+        function,
         curve,
         checked_count("starts", starts, 1) if np.isscalar(starts) else 1,
         [parameters.flatten({**fixed, **other} if isinstance(model, str) else other) for other in listed],
         limits,
         trim,
         seed,
-        max_iterations,
+        max_steps,
+        tol,
+        not function.row_wise,
     )
 
 
@@ -112,7 +116,9 @@ def nls(
     unit: Any = None,
     by: Any = None,
     seed: int = 0,
-    max_iterations: int = MAX_ITERATIONS,
+    tol: float | None = None,
+    max_steps: int | None = None,
+    max_iterations: int | None = None,
     progress: bool = True,
 ) -> Any:
     """Minimise `sum w (y - m(b, x))^2`. Weights, covariances, time, `by` and `progress` are as for `ols`.
@@ -129,7 +135,8 @@ def nls(
         thresholds: For a function: a dict from each parameter in an indicator to the column that it splits.
         trim: The share of rows in each tail where a threshold without bounds is not looked for.
         seed: For scattered starts.
-        max_iterations: The most steps from each start.
+        tol: The share of the residuals' length that the Jacobian may still explain. By default 1.5e-8.
+        max_steps, max_iterations: Two names for the most steps from each start. By default 10,000.
 
     Returns:
         A `NonlinearFit`, or with `by` or several outcomes a `Grouped`.
@@ -140,7 +147,8 @@ def nls(
     """
     frame = Frame(data)
     options = VcovOptions(vcov, cluster, lags, declare_time(frame, time, unit, by))
+    stopping = Stopping.of(tol, max_steps, max_iterations)
     method = nonlinear_method(
-        model, frame, options, start, outcome, starts, bounds, fixed, thresholds, trim, seed, max_iterations
+        model, frame, options, start, outcome, starts, bounds, fixed, thresholds, trim, seed, *stopping
     )
     return fit_formula(method, data, frame, weights, freq_weights, by, progress)

@@ -44,7 +44,8 @@ class Search:
     X: np.ndarray
     y: np.ndarray
     sample: Sample
-    max_iterations: int
+    max_iterations: int | None
+    tol: float | None = None
 
     def _solve(self, solver: Any, start: np.ndarray, limits: np.ndarray, **options: Any) -> Any:
         pad = self.function.pad
@@ -59,7 +60,8 @@ class Search:
                 pad(self.X),
                 pad(self.y),
                 bounds=bounds,
-                max_iterations=self.max_iterations,
+                tol=self.tol,
+                max_steps=self.max_iterations,
                 row_wise=self.function.row_wise,
                 **{"weights": weights} | options,
             )
@@ -80,7 +82,7 @@ class Search:
     def persist(self, starts: np.ndarray, limits: np.ndarray, seed: int) -> Found:
         """If the starts given do not converge, try others around the first."""
         found = self.from_starts(starts, limits)
-        if found.solution.converged:
+        if found.solution.converged and not np.any(found.solution.dropped):
             return found
         again = self.from_starts(scattered(np.clip(starts[0], *limits), limits, _RESCUE_STARTS, seed), limits)
         if again.solution.loss < found.solution.loss * (1 + 1e-6 if again.solution.converged else 1 - 1e-3):

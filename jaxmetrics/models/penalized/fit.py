@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxmetrics import core
+from jaxmetrics._precision import own_settings
 from jaxmetrics.models.fits.fit import Fit
 from jaxmetrics.models.fits.resampled import Refit, one_at_a_time
 from jaxmetrics.models.formulas.design import INTERCEPT
@@ -141,7 +142,7 @@ class PenalizedFit(Fit):
             )
             return solution.intercept, solution.coef
 
-        with jax.enable_x64(True):
+        with own_settings():
             constant, slopes = jax.device_get(jax.jit(jax.jacrev(coefficients))(np.ones(len(problem.y))))
         effects = np.zeros((len(problem.y), 1 + problem.X.shape[1]))
         effects[:, 0], effects[:, 1 + columns] = constant, slopes.T

@@ -173,6 +173,10 @@ class NonlinearQuantile(_Quantile):
     title = "Nonlinear quantile regression"
     statistics = LinearQuantile.statistics
 
+    @property
+    def row_wise(self) -> bool:
+        return self.least_squares.row_wise
+
     def parse(self, frame: Frame, reserved: Sequence[Any]) -> Parsed:
         return self.least_squares.parse(frame, reserved)
 
@@ -191,5 +195,7 @@ class NonlinearQuantile(_Quantile):
             raise ValueError(
                 "a quantile function cannot have a threshold to estimate; give its value in fixed="
             )
-        model = NonlinearQuantiles(problem, start._search.X, start._mean.function, start._coef, start._limits)
+        model = NonlinearQuantiles(
+            problem, start._search.X, start._search.function, start._coef, start._limits
+        )
         return self._with_errors(model, start._mean, self._solve(model))

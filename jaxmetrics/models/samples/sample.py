@@ -68,6 +68,8 @@ class Sample:
     """How many rows, for each reason."""
     stream: Any
     """If the rows only stand in for the data."""
+    group_codes: np.ndarray | None = dataclasses.field(default=None, kw_only=True)
+    """With `by`, the group of each row of `frame`."""
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -111,6 +113,18 @@ class Sample:
             weights=self.weights[places],
             counts=self.counts[places],
             left_out={reasons: total - len(places)} if total else {},
+        )
+
+    def with_unobserved(self, variables: Sequence[Variable]) -> "Sample":
+        """With weight zero for the other rows of its group in which the `variables` have values."""
+        inputs, n = read_inputs(self.frame, variables), len(self.frame)
+        keep, weights, counts = ~gaps(inputs.values(), n), np.zeros(n), np.zeros(n)
+        if self.group_codes is not None:
+            keep &= self.group_codes == self.group_codes[self.rows][0]
+        rows, weights[self.rows], counts[self.rows] = rows_where(keep), self.weights, self.counts
+        columns = inputs_on_rows(inputs, rows)
+        return dataclasses.replace(
+            self, rows=rows, columns=columns, weights=weights[rows], counts=counts[rows]
         )
 
     def describe(self) -> str:
