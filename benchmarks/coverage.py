@@ -49,7 +49,9 @@ def fgls(structure, data, errors):
 
 
 def bootstrap(model, data, errors, method=None, **options):
-    draws = model("y ~ x", data, **options).bootstrap(DRAWS, method=method, seed=int(1e6 * data.x[0]))
+    draws = model("y ~ x", data, **options).bootstrap(
+        DRAWS, progress=False, method=method, seed=int(1e6 * data.x[0])
+    )
     return holds(draws.conf_int().loc["x"], 1)
 
 
@@ -114,6 +116,13 @@ def threshold(data, errors, **options):
     return holds(fit.conf_int().loc["c"], 0.3)
 
 
+def no_threshold(jump, data, errors):
+    data = data.assign(y=data.y + jump * (data.q > 0.3))
+    return (
+        jm.nls("y ~ a + b * x + d * (q > c)", data, dict.fromkeys("abcd", 0)).test_threshold().pvalue > 0.05
+    )
+
+
 def selection(double, data, errors, **options):
     """One of 200 controls drives the treatment, but moves the outcome too little for a LASSO to find."""
     rng = np.random.default_rng(int(1e9 * data.x[0]))
@@ -152,6 +161,11 @@ STUDIES = [
     ("NLS, HC1", HETERO, partial(curve, jm.nls, vcov="HC1")),
     ("threshold", IID, threshold),
     ("threshold, HC1", HETERO, partial(threshold, vcov="HC1")),
+    *(("test of no threshold, not rejected", errors, partial(no_threshold, 0)) for errors in (IID, HETERO)),
+    *(
+        (f"test of no threshold, a jump of {jump}, not rejected", IID, partial(no_threshold, jump))
+        for jump in (0.2, 0.3)
+    ),
     ("double selection", HETERO, partial(selection, True)),
     ("double selection, cluster", CLUSTERED, partial(selection, True, cluster="g")),
     ("single selection, for contrast", HETERO, partial(selection, False)),

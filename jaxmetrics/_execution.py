@@ -1,11 +1,15 @@
 """Where code runs: inside a caller's transformation or on its own, and on which kind of device."""
 
 import os
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 from jax.extend.backend import get_backend
 from jax.extend.core import get_opaque_trace_state
+from jax.sharding import NamedSharding, PartitionSpec, auto_axes, get_abstract_mesh
+
+R = TypeVar("R")
 
 with jax.core.eval_context():
     _NO_TRANSFORMATION = get_opaque_trace_state()
@@ -51,3 +55,21 @@ def is_spread(array: Any) -> bool:
     """Whether this is a concrete array on more than one device."""
     concrete = isinstance(array, jax.Array) and not isinstance(array, jax.core.Tracer)
     return concrete and array.sharding.num_devices > 1
+
+
+def with_automatic_sharding(function: Callable[..., R], args: Any, kwargs: Any) -> R:
+    """Call it inside a transformation. The explicit axes of a default mesh would refuse most of our steps."""
+    leaves, structure = jax.tree.flatten((args, kwargs))
+    arrays = {k: leaf for k, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)}
+    meshes = [*(jax.typeof(array).sharding.mesh for array in arrays.values()), get_abstract_mesh()]
+    if (mesh := next((mesh for mesh in meshes if mesh.explicit_axes), None)) is None:
+        return function(*args, **kwargs)
+
+    def call(arrays: dict[int, jax.Array]) -> R:
+        args, kwargs = jax.tree.unflatten(structure, (dict(enumerate(leaves)) | arrays).values())
+        return function(*args, **kwargs)
+
+    with jax.sharding.use_abstract_mesh(mesh):
+        return auto_axes(call, axes=mesh.explicit_axes, out_sharding=NamedSharding(mesh, PartitionSpec()))(
+            arrays
+        )

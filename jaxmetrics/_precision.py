@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmetrics._execution import in_transformation, on_cpu, refuse_if_forked
+from jaxmetrics._execution import in_transformation, on_cpu, refuse_if_forked, with_automatic_sharding
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -30,8 +30,9 @@ def callers_x64() -> bool:
 def own_settings() -> Iterator[None]:
     """Float64, and none of the caller's other JAX settings that our code was not written for."""
     token = _CALLERS_X64.set(callers_x64())
+    no_mesh = contextlib.nullcontext() if in_transformation() else jax.set_mesh(None)
     try:
-        with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"):
+        with no_mesh, jax.enable_x64(True), jax.numpy_dtype_promotion("standard"):
             yield
     finally:
         _CALLERS_X64.reset(token)
@@ -89,7 +90,7 @@ def full_precision(*data_names: str, compiles: bool = True) -> Callable[[Callabl
             with jax.default_matmul_precision(None if on_cpu() else "highest"):
                 if in_transformation():
                     with jax.numpy_dtype_promotion("standard"):
-                        return function(*args, **kwargs)
+                        return with_automatic_sharding(function, args, kwargs)
                 with own_settings():
                     result = function(*args, **kwargs)
             arguments = dict(zip(names, args, strict=False)) | kwargs

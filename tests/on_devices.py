@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.sharding import NamedSharding, PartitionSpec
-from support import close, curved_mean, regression
+from support import ESTIMATORS, close, curved_mean, regression
 
 import jaxmetrics as jm
 from jaxmetrics import core
@@ -71,9 +71,16 @@ def check_batches_spread(mesh, X, y, more):
             lambda: jm.ridge("y ~ x", frame, 0.1).bootstrap(10).draws,
         ]
     for call in calls:
-        with jm.use_mesh(mesh):
+        with jax.set_mesh(mesh), jm.use_mesh(mesh):
             spread = call()
         close(spread, call(), 1e-9)
+
+
+def check_explicit_axes_under_jit(mesh, X, y):
+    X, y = X[:60].astype(np.float32), y[:60].astype(np.float32)
+    for name in ("ols", "nls"):
+        gradient = jax.jit(jax.grad(lambda X, y, name=name: ESTIMATORS[name](X, y).coef[1], 1))
+        close(gradient(sharded(mesh, X), sharded(mesh, y)), gradient(X, y), 1e-3)
 
 
 def main(address, count, process):
@@ -87,6 +94,7 @@ def main(address, count, process):
     check_rows_stay_on_their_devices(mesh, X, y, weights)
     check_batches_spread(mesh, X, y, more=count == 1)
     if count == 1:
+        check_explicit_axes_under_jit(mesh, X, y)
         options = {"lam": [0.1, 0.01], "l1_ratio": 0, "folds": 3}
         spread = core.cross_validate(sharded(mesh, X), sharded(mesh, y), **options)
         close(spread.mse, core.cross_validate(X, y, **options).mse)

@@ -1,7 +1,7 @@
 """A program whose derivatives are finite wherever its result is finite and smooth.
 
 The chain rule gives `0 * inf` for `sqrt(D * t)` at `t = 0`, and for `1 / (1 + exp(z))` once `exp` overflows.
-That NaN also spoils the row's other derivatives. So each elementwise step gets a rule with finite factors.
+That NaN also spoils the row's other derivatives. So the elementwise steps get rules with finite factors.
 """
 
 import functools
@@ -12,43 +12,42 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
-from jax.extend.core import JaxprEqn
+from jax.extend.core import Jaxpr, JaxprEqn
 
 from jaxmetrics.core._jaxprs import shape_of, with_equations
 
-_CURVED = """acos acosh asin asinh atan atan2 atanh cbrt cos cosh digamma div erf erf_inv erfc exp exp2 expm1
-integer_pow lgamma log log1p logistic mul pow rsqrt sin sinh sqrt square tan tanh"""
-CURVED = frozenset(_CURVED.split())
+_STEEP = frozenset({"acos", "acosh", "asin", "cbrt", "pow", "sqrt"})
+"""A finite value may have an infinite slope."""
+_SMOOTH = """asinh atan atan2 atanh cos cosh digamma div erf erf_inv erfc exp exp2 expm1 integer_pow lgamma
+log log1p logistic mul rsqrt sin sinh square tan tanh"""
+CURVED = _STEEP.union(_SMOOTH.split())
 _CONTAINERS = {"jit", "closed_call", "remat2", "checkpoint", "scan", "while", "cond"}
+_TAME = """abs add broadcast_in_dim convert_element_type cos dot_general dynamic_slice logistic max min mul
+neg reshape sin slice split square squeeze sub tanh unstack"""
 
 Elementwise = Callable[..., Array]
 
 
-def _slope(function: Elementwise, k: int, *inputs: Array) -> tuple[Array, Array]:
-    """The value, and its derivative in input `k`."""
-    return jax.jvp(
+def _finite_slope(function: Elementwise, name: str, k: int, *inputs: Array) -> Array:
+    """In input `k`. A finite result that follows from an infinite value no longer moves with it."""
+    value, slope = jax.jvp(
         lambda own: function(*inputs[:k], own, *inputs[k + 1 :]), (inputs[k],), (jnp.ones_like(inputs[k]),)
     )
-
-
-def _finite_slope(function: Elementwise, is_first: bool, k: int, *inputs: Array) -> Array:
-    value, slope = _slope(function, k, *inputs)
-    if getattr(function, "divides", False) and k == 1:
-        slope = -value / inputs[1]  # the usual form squares the divisor, which overflows far sooner
+    if name == "div" and k == 1:
+        slope = -value * (1 / inputs[1])  # the usual form squares the divisor, which overflows far sooner
+    if name not in _STEEP:
+        return jnp.where(jnp.isfinite(slope), slope, 0)
     # An infinite slope becomes a huge one, which a factor of zero can still cancel.
-    huge = float(jnp.finfo(value.dtype).max) ** 0.3
-    slope = jnp.where(jnp.isinf(slope), jnp.sign(slope) * huge, slope)
-    # Whatever finite result follows from a value that is not finite no longer moves with it.
-    is_flat = ~jnp.isfinite(value) | (jnp.isnan(slope) & ((value == 0) | (not is_first)))
-    return jnp.where(is_flat, 0, slope)
+    slope = jnp.where(jnp.isinf(slope), jnp.sign(slope) * float(jnp.finfo(value.dtype).max) ** 0.3, slope)
+    return jnp.where(~jnp.isfinite(value) | (jnp.isnan(slope) & (value == 0)), 0, slope)
 
 
-def _with_rule(function: Elementwise, is_first: bool = True) -> Elementwise:
+def _with_rule(function: Elementwise, name: str = "") -> Elementwise:
     guarded = jax.custom_jvp(lambda *inputs: function(*inputs))
 
     def rule(inputs: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
         parts = [
-            _with_rule(functools.partial(_finite_slope, function, is_first, k), False)(*inputs) * tangent
+            _with_rule(functools.partial(_finite_slope, function, name, k))(*inputs) * tangent
             for k, tangent in enumerate(tangents)
             if not isinstance(tangent, SymbolicZero)
         ]
@@ -63,23 +62,47 @@ def _with_rule(function: Elementwise, is_first: bool = True) -> Elementwise:
 def _guarded_step(
     primitive: Any, settings: tuple[tuple[str, Any], ...], *shapes: jax.ShapeDtypeStruct
 ) -> JaxprEqn:
-    step: Any = functools.partial(primitive.bind, **dict(settings))
-    step.divides = primitive.name == "div"
-    (equation,) = jax.make_jaxpr(_with_rule(step))(*shapes).eqns
+    step = _with_rule(functools.partial(primitive.bind, **dict(settings)), primitive.name)
+    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):  # it is kept for any mesh
+        (equation,) = jax.make_jaxpr(step)(*shapes).eqns
     return equation
 
 
 def _guarded(equation: JaxprEqn) -> JaxprEqn:
-    name, inputs = equation.primitive.name, map(shape_of, equation.invars)
+    name = equation.primitive.name
     if name in _CONTAINERS:
         return equation.replace(
-            params={key: with_finite_derivatives(one) for key, one in equation.params.items()}
+            params={key: with_equations(one, _guarded) for key, one in equation.params.items()}
         )
     if name not in CURVED or not jnp.issubdtype(shape_of(equation.outvars[0]).dtype, jnp.floating):
         return equation
-    step = _guarded_step(equation.primitive, tuple(equation.params.items()), *inputs)
-    return step.replace(invars=equation.invars, outvars=equation.outvars)
+    step = _guarded_step(equation.primitive, tuple(equation.params.items()), *map(shape_of, equation.invars))
+    return equation.replace(primitive=step.primitive, params=step.params)
 
 
-def with_finite_derivatives(jaxpr: Any) -> Any:
-    return with_equations(jaxpr, _guarded)
+def _is_tame(equation: JaxprEqn) -> bool:
+    """Whether it gives finite values and slopes from finite inputs, short of a parameter at a pole."""
+    name = equation.primitive.name
+    if name == "div":
+        return not shape_of(equation.invars[1]).shape
+    return equation.params["y"] >= 0 if name == "integer_pow" else name in _TAME.split()
+
+
+def with_finite_derivatives(jaxpr: Jaxpr, finite_inputs: bool) -> Jaxpr:
+    """Rules cost time. Steps before any infinity need none, nor do those that hand it on to the result."""
+    plain, wild, may_vanish = set[int](), set(map(id, () if finite_inputs else jaxpr.invars)), set[int]()
+    for equation in jaxpr.eqns:
+        if _is_tame(equation) and wild.isdisjoint(map(id, equation.invars)):
+            plain.add(id(equation))
+        else:
+            wild.update(map(id, equation.outvars))
+    for equation in reversed(jaxpr.eqns):
+        name = equation.primitive.name
+        is_last = name in ("add", "sub", "neg", "mul", "exp") and may_vanish.isdisjoint(
+            map(id, equation.outvars)
+        )
+        if is_last:
+            plain.add(id(equation))
+        if not is_last or name == "exp":
+            may_vanish.update(map(id, equation.invars))
+    return with_equations(jaxpr, lambda equation: equation if id(equation) in plain else _guarded(equation))

@@ -10,55 +10,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import Jaxpr, JaxprEqn, jaxpr_as_fun
+from jax.extend.core import Jaxpr, jaxpr_as_fun
 
 from jaxmetrics._execution import refuse_if_forked
 from jaxmetrics._precision import callers_x64
-from jaxmetrics.core._finite_derivatives import with_finite_derivatives
-from jaxmetrics.core._jaxprs import equations, fingerprint, is_key, shape_of
+from jaxmetrics.core._jaxprs import equations, is_key
+from jaxmetrics.core._program import Program
 from jaxmetrics.core._stale_arrays import has_stale_array
-from jaxmetrics.solvers.gauss_newton import power_of_two, with_jacobian
 
 _UNTRACEABLE = jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError
 
 
-@jax.tree_util.register_static
-class Program:
-    """The computation of a mean, without the arrays that it closed over."""
-
-    def __init__(self, jaxpr: Jaxpr, rules: Hashable = None) -> None:
-        """`rules` tells apart programs that differ only in their own derivative rules."""
-        self.jaxpr, self._key = jaxpr, (fingerprint(jaxpr), rules)
-        self._hash = hash(self._key)
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Program) and self._key == other._key
-
-    @functools.cached_property
-    def eps(self) -> float:
-        """Of the coarsest numbers that it computes with."""
-        dtypes = {getattr(var.aval, "dtype", None) for step in equations(self.jaxpr) for var in step.outvars}
-        floats = [
-            dtype for dtype in dtypes if dtype is not None and jax.dtypes.issubdtype(dtype, jnp.floating)
-        ]
-        return max((float(jnp.finfo(dtype).eps) for dtype in floats), default=0.0)
-
-    @functools.cached_property
-    def _guarded(self) -> Jaxpr:
-        return with_finite_derivatives(self.jaxpr)
-
-    def __call__(self, constants: list[Any], params: Any, x: Any) -> Array:
-        return jax.core.eval_jaxpr(self._guarded, [], *constants, *jax.tree.leaves((params, x)))[0]
-
-    def with_jacobian(self, constants: list[Any], theta: Array, x: Any) -> tuple[Array, Array]:
-        """For parameters that are one vector."""
-        values, rows = with_jacobian(
-            lambda theta: self(constants, theta, x).astype(theta.dtype), theta, power_of_two(theta)
-        )
-        return values, rows.T
+def _has_no_infinity(tree: Any) -> bool:
+    """As far as can be seen."""
+    return not any(isinstance(a, jax.core.Tracer) or np.isinf(a).any() for a in jax.tree.leaves(tree))
 
 
 def trace_mean(
@@ -89,7 +54,7 @@ def trace_mean(
 
     if (formula := getattr(mean, "formula_key", None)) is None:
         return trace_function("mean", checked_mean, params, x)
-    key = (formula, y_shape, *map(jax.typeof, jax.tree.leaves((params, x))))
+    key = (formula, y_shape, _has_no_infinity(x), *map(jax.typeof, jax.tree.leaves((params, x))))
     return _traced_formula(_Keyed(key, lambda: trace_function("mean", checked_mean, params, x)))
 
 
@@ -156,32 +121,6 @@ def _as_the_caller_means(name: str, function: Callable[[Any, Any], Array], param
     return traced
 
 
-def _has_own_rule(step: JaxprEqn) -> bool:
-    """Those of installed packages do not change. `defjvps` hides where a rule was written."""
-    if step.primitive.name != "custom_jvp_call":
-        return False
-    source = step.params["jvp_jaxpr_fun"].debug_info.func_src_info
-    return "-packages" not in source or "custom_derivatives" in source
-
-
-def _own_rules(jaxpr: Jaxpr) -> Hashable:
-    if not any(map(_has_own_rule, equations(jaxpr))):
-        return None
-
-    def derivative(*inputs: Array) -> Any:
-        moving = [k for k, one in enumerate(inputs) if jnp.issubdtype(one.dtype, jnp.floating)]
-
-        def of_moving(*values: Array) -> Any:
-            return jax.core.eval_jaxpr(
-                jaxpr, [], *(dict(enumerate(inputs)) | dict(zip(moving, values, strict=True))).values()
-            )
-
-        values = [inputs[k] for k in moving]
-        return jax.jvp(of_moving, values, values)
-
-    return fingerprint(jax.make_jaxpr(derivative)(*map(shape_of, jaxpr.invars)))
-
-
 def _with_plain_keys(traced: Any, params: Any, x: Any) -> Any:
     """Constants travel as arrays, which a random key is not."""
     with jax.core.eval_context():
@@ -214,5 +153,4 @@ def trace_function(
         ) from error
     if any(is_key(one) and not isinstance(one, jax.core.Tracer) for one in traced.consts):
         traced = _with_plain_keys(traced, params, x)
-    jaxpr = _without_constants(traced)
-    return Program(jaxpr, _own_rules(jaxpr)), list(traced.consts)
+    return Program(_without_constants(traced), _has_no_infinity((x, traced.consts))), list(traced.consts)

@@ -8,7 +8,7 @@ from jax.extend.core import JaxprEqn, Literal
 
 from jaxmetrics.core._finite_derivatives import CURVED
 from jaxmetrics.core._jaxprs import equations, fingerprint
-from jaxmetrics.core._mean import Program
+from jaxmetrics.core._program import Program
 
 _PLAIN = """abs add and broadcast_in_dim ceil clamp concatenate convert_element_type copy custom_jvp_call
 dot_general dynamic_slice eq floor gather ge gt is_finite jit le lt max min ne neg not or reduce_max

@@ -26,3 +26,6 @@ class Stopping(NamedTuple):
         tol, bad_tol = checked("tol", tol, dtype, lambda t: (t > 0) & (t < 1), "between 0 and 1")
         steps, bad_steps = checked("max_steps", steps, dtype, lambda k: k >= 0, "zero or more")
         return tol, steps, bad_tol | bad_steps
+
+
+DEFAULT_STOPPING = Stopping()

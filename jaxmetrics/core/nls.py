@@ -16,8 +16,9 @@ from jaxmetrics._execution import on_cpu
 from jaxmetrics._precision import full_precision, working_dtype
 from jaxmetrics.core._data import Data, screen
 from jaxmetrics.core._fitting import Estimator, conclude, fit_batch
-from jaxmetrics.core._mean import Program, trace_mean
+from jaxmetrics.core._mean import trace_mean
 from jaxmetrics.core._parameters import checked_bounds, checked_start, split_start
+from jaxmetrics.core._program import Program
 from jaxmetrics.core._shards import Shards, shards_of
 from jaxmetrics.core._stopping import Stopping
 from jaxmetrics.core.solution import Solution, invalidate, status_of
@@ -25,6 +26,7 @@ from jaxmetrics.losses import sum_of_squares
 from jaxmetrics.solvers import gauss_newton
 from jaxmetrics.solvers.batching import chunk_size
 from jaxmetrics.solvers.implicit import found, implicit_root
+from jaxmetrics.solvers.linearization import Point, linearize_residuals, power_of_two
 from jaxmetrics.solvers.stages import choose
 from jaxmetrics.solvers.status import Status
 
@@ -65,7 +67,7 @@ def _solve_scaled(hessian: Array, rhs: Array) -> Array:
 def fit_nonlinear(_: None, x: Any, y: Array, weights: Array, model: Model) -> Solution:
     # In units of their start, parameters such as 1e-180 keep the squares of their derivatives in range.
     start, from_vector = ravel_pytree(model.start)
-    units = gauss_newton.power_of_two(lax.stop_gradient(start))
+    units = power_of_two(lax.stop_gradient(start))
     start /= units
     bounds = model.bounds and (
         ravel_pytree(model.bounds[0])[0] / units,
@@ -88,30 +90,31 @@ def fit_nonlinear(_: None, x: Any, y: Array, weights: Array, model: Model) -> So
     unit = model.over_devices(jnp.abs(root_weights * outcome).max(), lax.pmax)
     scale = root_weights / nonzero_or_one(unit)
 
-    def linearize_own_rows(theta: Array) -> gauss_newton.Point:
+    def linearize_own_rows(theta: Array) -> Point:
         if model.block is None:
-            return gauss_newton.linearize_residuals(lambda theta: scale * residuals(theta, *fixed), theta)
+            return linearize_residuals(lambda theta: scale * residuals(theta, *fixed), theta)
         program, constants = lax.stop_gradient(model.block)
 
-        def of_block(start: Array) -> gauss_newton.Point:
+        def of_block(start: Array) -> Point:
             # The last block slides back to fit, so the rows that it repeats get no weight.
             first = jnp.minimum(start, len(y) - _BLOCK_ROWS)
             *rows, own = jax.tree.map(
                 lambda a: lax.dynamic_slice_in_dim(a, first, _BLOCK_ROWS), (*fixed[1:], scale)
             )
             own *= first + jnp.arange(_BLOCK_ROWS) >= start
-            return gauss_newton.linearize_residuals(
+            return linearize_residuals(
                 lambda t: own * residuals(t, constants, rows[0], rows[1], rows[2], program), theta
             )
 
         blocks = lax.map(of_block, jnp.arange(0, len(y), _BLOCK_ROWS))
         return jax.tree.map(lambda parts: parts.sum(0), blocks)
 
-    def linearize(theta: Array) -> gauss_newton.Point:
-        return gauss_newton.Point(theta, *model.over_devices(linearize_own_rows(theta)[1:]))
+    def linearize(theta: Array) -> Point:
+        return Point(theta, *model.over_devices(linearize_own_rows(theta)[1:]))
 
     data_size = model.over_devices(jnp.sum((scale * outcome) ** 2))
-    goal = gauss_newton.Goal(model.tol, data_size, max(model.program.eps, float(jnp.finfo(y.dtype).eps)))
+    eps = max(model.program.eps, float(jnp.finfo(y.dtype).eps))
+    goal = gauss_newton.Goal(model.tol, data_size, eps, model.program.has_kinks)
     minimum = found(gauss_newton.minimize(linearize, fixed_start, fixed_bounds, goal, model.max_steps))
 
     # Selecting keeps the NaN derivatives of a failed fit out of inputs that its batch shares.
@@ -140,7 +143,8 @@ def fit_nonlinear(_: None, x: Any, y: Array, weights: Array, model: Model) -> So
         optimal & (minimum.singular & ~minimum.switched_off).any(), int(Status.NOT_IDENTIFIED), status
     )
     dropped = jax.tree.map(lambda leaf: leaf > 0, from_vector(minimum.singular.astype(y.dtype)))
-    total = model.over_devices(loss(theta))
+    known = minimum.loss * nonzero_or_one(unit) ** 2  # so only a derivative evaluates the mean again
+    total = implicit_root(lambda total: total - model.over_devices(loss(theta)), known, lambda rhs: rhs)
     solution = Solution(unravel(theta), None, total, minimum.optimality, minimum.iterations, status, dropped)
     return invalidate(solution, ~minimum.finite, Status.INVALID_START)
 

@@ -16,8 +16,9 @@ from jaxmetrics._execution import in_transformation
 from jaxmetrics._precision import full_precision
 from jaxmetrics._progress import progress_bar
 from jaxmetrics.core._fitting import conclude
-from jaxmetrics.core._mean import Program
 from jaxmetrics.core._parameters import checked_starts, split_start, spread
+from jaxmetrics.core._program import Program
+from jaxmetrics.core._stopping import Stopping
 from jaxmetrics.core.nls import checked_data, trace_on
 from jaxmetrics.core.solution import Solution
 from jaxmetrics.solvers import training
@@ -28,6 +29,7 @@ GAUSS_NEWTON, ADAM = "gauss-newton", "adam"
 _MOST_GAUSS_NEWTON_PARAMETERS = 400
 _MOST_GAUSS_NEWTON_WORK = 3e9
 _WORK_PER_REPORT = 1e10
+_MAX_STEPS = 1000
 
 
 @jax.tree_util.register_dataclass
@@ -161,7 +163,8 @@ def train(
     weight_decay: Any = 0.0,
     holdout: Any = 0.2,
     patience: int = 10,
-    max_iterations: int = 1000,
+    max_steps: int | None = None,
+    max_iterations: int | None = None,
     batch_size: int = 128,
     seed: int = 0,
     progress: bool = True,
@@ -178,7 +181,7 @@ def train(
         weight_decay: A number, or a value per parameter laid out like a start.
         holdout: The share of rows to hold out, or a mask. With 0 the objective itself is monitored.
         patience: Stop after this many steps or epochs that do not lower the monitored error by 0.1%.
-        max_iterations: The most steps or epochs.
+        max_steps, max_iterations: Two names for the most steps or epochs. By default 1,000.
         batch_size: The rows in a minibatch. An epoch has at least 100 of them.
         seed: For the held-out rows and the minibatches.
         progress: Whether a long fit shows a bar.
@@ -189,7 +192,7 @@ def train(
     >>> fit.coef.round(6)
     array([ 3., -1.])
     """
-    data = checked_data(x, y, weights)
+    data, steps = checked_data(x, y, weights), Stopping.of(None, max_steps, max_iterations).max_steps
     n = data.y.shape[-1]
     if data.batched or any(leaf.shape[:1] != (n,) for leaf in jax.tree.leaves(data.x)):
         raise ValueError(f"y, weights and every array in x must have {n} rows, on their first axis")
@@ -201,7 +204,7 @@ def train(
     decay, bad_decay = nonnegative("weight_decay", _flat(spread(weight_decay, like, 0)), data.dtype)
     patience, limit = (
         checked_count("patience", patience, 1),
-        checked_count("max_iterations", max_iterations, 1),
+        checked_count("max_steps", _MAX_STEPS if steps is None else steps, 1),
     )
 
     one_row = data._replace(x=jax.tree.map(lambda leaf: leaf[:1], data.x), y=data.y[:1])

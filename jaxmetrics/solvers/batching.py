@@ -104,7 +104,7 @@ def on_every_core(task: Callable[[int], Any], arguments: Sequence[int]) -> list[
     x64 = jax.config.read("jax_enable_x64")
 
     def run(argument: int) -> Any:
-        with jax.enable_x64(x64):  # the setting belongs to the thread
+        with jax.enable_x64(x64), jax.numpy_dtype_promotion("standard"):  # settings belong to the thread
             return jax.tree.map(np.asarray, task(argument))
 
     if len(arguments) == 1:

@@ -5,42 +5,26 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
+from jaxmetrics.solvers.creases import Creases
+from jaxmetrics.solvers.linearization import Point
 from jaxmetrics.solvers.rank import negligible
 from jaxmetrics.solvers.stages import choose
 
 _INLINE_PARAMETERS = 8
-_SUMMED_PARAMETERS = 6
-_LONGEST_SUM = 4096
 _FIRST_DAMPING = 0.1
 _MAX_REJECTIONS = 16
 _MAX_IDLE_STEPS = 300
 _NOTICEABLE = 1e-5
 _LEAST_GAIN = 1e-4
-_MOVE = 2.0**-16
 _STALLED_STEPS = 10
 _IMMATERIAL = 0.01
 """Of the loss."""
-_CREASE_GROWTH, _CREASE_FADING, _CREASE_STEPS = 8, 4, 8
-_SHORT = 1e-3
 _REFUSED_LANDINGS = 2
 
-Residuals = Callable[[Array], Array]
 Bounds = tuple[Array, Array] | None
-
-
-class Point(NamedTuple):
-    """The Gauss-Newton model of the loss at `theta`."""
-
-    theta: Array
-    loss: Array
-    descent: Array
-    """`-J'r`."""
-    curvature: Array
-    """`J'J`."""
 
 
 class State(NamedTuple):
@@ -59,9 +43,7 @@ class State(NamedTuple):
     lowest: Array
     """The least loss so far, and `futile` the steps since."""
     futile: Array
-    creases: Array
-    """Curvature that stands for the kinks which steps have crossed, and `smooth` the steps since the last."""
-    smooth: Array
+    creases: Creases
     frozen: Array
     """The parameters whose step is below their last digit. The others must not count on it."""
     landings: Array
@@ -74,10 +56,12 @@ class Goal(NamedTuple):
     """The squared length of the weighted outcome."""
     eps: float
     """Of the numbers in which the mean is computed."""
+    has_kinks: bool = False
 
 
 class Minimum(NamedTuple):
     theta: Array
+    loss: Array
     optimality: Array
     """The share of the residuals' length that the Jacobian's columns explain (the relative offset)."""
     iterations: Array
@@ -105,41 +89,6 @@ def _solve_positive(matrix: Array, rhs: Array) -> Array:
         return jnp.where(jnp.arange(p)[:, None] == k, row, table - table[:, k][:, None] * row)
 
     return lax.fori_loop(0, p, eliminate, jnp.hstack([matrix, rhs]))[:, p:]
-
-
-def _products_in_one_pass(table: Array) -> Array:
-    """`table @ table.T`, at which XLA is slow for a few long rows. Short running sums keep their digits."""
-    count, n = table.shape
-    if n > _LONGEST_SUM:
-        blocks = jnp.pad(table, ((0, 0), (0, -n % _LONGEST_SUM))).reshape(count, -1, _LONGEST_SUM)
-        return jax.vmap(_products_in_one_pass, 1)(blocks).sum(0)
-    upper, places = np.triu_indices(count), np.zeros((count, count), int)
-    places[upper] = places[upper[::-1]] = np.arange(len(upper[0]))
-    products = [table[i] * table[j] for i, j in zip(*upper, strict=True)]
-    zeros = [np.zeros((), table.dtype)] * len(products)
-    sums = lax.reduce(products, zeros, lambda first, second: jax.tree.map(jnp.add, first, second), [0])
-    return jnp.stack(sums)[places]
-
-
-def power_of_two(sizes: Array) -> Array:
-    """Near each size, or one for a zero. Scaling by it is exact."""
-    return jnp.ldexp(jnp.ones_like(sizes), jnp.frexp(sizes)[1])
-
-
-def with_jacobian(function: Residuals, theta: Array, units: Array | None = None) -> tuple[Array, Array]:
-    """The values, and a row of derivatives for each parameter. Small moves cannot overflow on the way."""
-    units = jnp.ones_like(theta) if units is None else units
-    values, rows = jax.vmap(lambda d: jax.jvp(function, (theta,), (d,)), out_axes=(None, 0))(
-        jnp.diag(units * _MOVE)
-    )
-    return values, rows * (1 / (units * _MOVE))[:, None]
-
-
-def linearize_residuals(residuals: Residuals, theta: Array) -> Point:
-    resid, jacobian = with_jacobian(residuals, theta)
-    table = lax.optimization_barrier(jnp.vstack([jacobian, resid[None]]))
-    moments = table @ table.T if len(theta) > _SUMMED_PARAMETERS else _products_in_one_pass(table)
-    return Point(theta, moments[-1, -1], -moments[-1, :-1], moments[:-1, :-1])
 
 
 def _is_finite(point: Point) -> Array:
@@ -186,21 +135,6 @@ def _allowance(point: Point, goal: Goal) -> Array:
     )
 
 
-def _crease(old: Point, new: Point, predicted: Array, goal: Goal) -> tuple[Array, Array]:
-    """Whether a short step met a jump in the gradient, and the curvature that would explain the jump."""
-    step, diagonal = new.theta - old.theta, jnp.diagonal(old.curvature)
-    smooth_change = old.curvature @ step
-    jump = old.descent - new.descent - smooth_change
-    # Smooth residuals cannot move the gradient this much without moving the loss.
-    explained = (10 * _rounding(old, goal)) ** 2 + 100 * (predicted + jnp.abs(new.loss - old.loss))
-    is_sudden = (jump**2 > explained * diagonal).any()
-    is_near = (jnp.abs(jnp.diagonal(new.curvature) - diagonal) <= diagonal).all() & (
-        jnp.abs(step) <= _SHORT * (1 + jnp.abs(old.theta))
-    ).all()
-    found = is_sudden & is_near & (jump @ step > 2 * smooth_change @ step)
-    return found, jnp.outer(jump, jump) / (jump @ step)
-
-
 def stepper(
     linearize: Callable[[Array], Point], start: Array, bounds: Bounds, goal: Goal, alike: bool = False
 ) -> Stepper:
@@ -215,13 +149,15 @@ def stepper(
         goal: When to stop.
         alike: Whether the parameters share one scale and have no meaning alone, as a network's weights.
     """
-    dtype = start.dtype
+    dtype, none = start.dtype, Creases.none(start)
     eps = float(jnp.finfo(dtype).eps)
 
     def judge(state: State, new: Point, landed: Array) -> tuple[Array, Array, Array, Array]:
         """The predicted fall, the share of it had, whether a parameter is stranded, and the verdict."""
         old, step = state.point, new.theta - state.point.theta
-        predicted = step @ (2 * old.descent - (old.curvature + state.correction + state.creases) @ step)
+        predicted = step @ (
+            2 * old.descent - (old.curvature + state.correction + state.creases.curvature) @ step
+        )
         # Near the optimum the change in the loss is lost in rounding, but the slopes still measure it.
         noise = jnp.minimum(64 * _rounding(old, goal) * jnp.sqrt(old.loss), _IMMATERIAL * old.loss)
         blurred = jnp.maximum(predicted, jnp.abs(old.loss - new.loss)) <= noise
@@ -242,11 +178,11 @@ def stepper(
         step, landed = new.theta - old.theta, (new.theta != theta).any()
         predicted, gain, stranded, accept = judge(state, new, landed)
 
-        is_crease, crease = _crease(old, new, predicted, goal)
-        is_crease &= (gain <= _LEAST_GAIN) & (not alike)
-        smooth = jnp.where(is_crease, 0, state.smooth + accept)
-        creases = jnp.where(is_crease, state.creases + _CREASE_GROWTH * crease, state.creases)
-        creases = jnp.where(smooth < _CREASE_STEPS, jnp.where(accept, creases / _CREASE_FADING, creases), 0)
+        is_crease, creases = jnp.array(False), none
+        if goal.has_kinks:
+            is_crease, grown = state.creases.with_jump(old, new, _rounding(old, goal) ** 2 + predicted)
+            is_crease &= gain <= _LEAST_GAIN
+            creases = choose(is_crease, grown, choose(accept, state.creases.faded(), state.creases))
 
         point = choose(accept, new, old)
         rejections = jnp.where(accept, 0, state.rejections + 1)
@@ -262,11 +198,13 @@ def stepper(
             scale = jnp.full_like(scale, scale.mean())
 
         # Plain Gauss-Newton ends slowly when the residuals are large, so the last steps learn the rest.
-        is_creased = smooth < _CREASE_STEPS
-        near = accept & (state.optimality < 0.1) & (state.damping < along / 20) & ~is_creased
+        near = accept & (state.optimality < 0.1) & (state.damping < along / 20) & ~creases.exist
         correction = jnp.where(near, _secant_update(state.correction, old, new), 0)
 
-        held, creased = _at_bound(point, bounds), point._replace(curvature=point.curvature + creases)
+        held, creased = (
+            _at_bound(point, bounds),
+            point._replace(curvature=point.curvature + creases.curvature),
+        )
         corrected, still = creased._replace(curvature=creased.curvature + correction), held | state.frozen
         systems = [_damped(corrected, still, damping * scale), _damped(creased, held, 0)]
         descents = [jnp.where(mask, 0, point.descent)[:, None] for mask in (still, held)]
@@ -278,7 +216,7 @@ def stepper(
         is_lower = first | (point.loss < state.lowest)
         futile = jnp.where(is_lower, 0, state.futile + 1)
         stalled = (futile >= _STALLED_STEPS) | (point.loss <= goal.eps**2 * goal.data_size)
-        allowance = _allowance(point, goal) + jnp.where(is_creased, goal.eps**0.75 * point.loss, 0)
+        allowance = _allowance(point, goal) + jnp.where(creases.exist, goal.eps**0.75 * point.loss, 0)
         floor = jnp.where(stalled, allowance / goal.tol**2, 0) + jnp.finfo(dtype).tiny
         optimality = jnp.sqrt(jnp.abs(descents[1][:, 0] @ full_step) / (point.loss + floor))
         progress = first | (point.loss < (1 - _NOTICEABLE) * state.milestone)
@@ -289,14 +227,13 @@ def stepper(
             scale=scale,
             rejections=rejections,
             step=step,
-            optimality=jnp.where(is_creased & ~stalled, jnp.maximum(optimality, 2 * goal.tol), optimality),
+            optimality=jnp.where(creases.exist & ~stalled, jnp.maximum(optimality, 2 * goal.tol), optimality),
             iterations=state.iterations + 1,
             milestone=jnp.where(progress, point.loss, state.milestone),
             idle=jnp.where(progress, 0, state.idle + 1),
             lowest=jnp.where(is_lower, point.loss, state.lowest),
             futile=futile,
             creases=creases,
-            smooth=smooth,
             frozen=point.theta + full_step == point.theta,
             landings=state.landings + (landed & stranded),
         )
@@ -320,8 +257,7 @@ def stepper(
         idle=count,
         lowest=one,
         futile=count,
-        creases=jnp.diag(zeros),
-        smooth=count + _CREASE_STEPS,
+        creases=none,
         frozen=zeros != 0,
         landings=count,
     )
@@ -341,5 +277,13 @@ def minimize(
     # What the other columns leave of each one's square. Rounding can make it negative.
     singular = ~held & ((diagonal == 0) | negligible(jnp.nan_to_num(1 / jnp.diagonal(inverse)), diagonal))
     switched_off = (diagonal == 0) & (end.scale > 0) & (held & (end.point.theta == 0)).any()
-    theta, finite = end.point.theta, _is_finite(end.point)
-    return Minimum(theta, end.optimality, end.iterations, held, singular, switched_off, finite, end.creases)
+    return Minimum(
+        *end.point[:2],
+        end.optimality,
+        end.iterations,
+        held,
+        singular,
+        switched_off,
+        _is_finite(end.point),
+        end.creases.curvature,
+    )

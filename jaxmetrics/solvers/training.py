@@ -11,6 +11,7 @@ from jax.flatten_util import ravel_pytree
 
 from jaxmetrics._execution import on_cpu
 from jaxmetrics.solvers import gauss_newton
+from jaxmetrics.solvers.linearization import Point
 from jaxmetrics.solvers.stages import choose
 
 _NOTICEABLE = 1e-3
@@ -61,7 +62,7 @@ def by_gauss_newton(predict: Predict, rows: Rows, decay: Array) -> Method:
     blocks = _in_blocks(rows, np.random.default_rng(0).permutation(n)[:count], _BLOCK_ROWS if on_cpu() else n)
     blocks = blocks._replace(weights=blocks.weights / jnp.maximum(blocks.weights.sum(), count / n / 4))
 
-    def linearize(theta: Array) -> gauss_newton.Point:
+    def linearize(theta: Array) -> Point:
         def add(curvature: Array, block: Rows) -> tuple[Array, None]:
             jacobian = (
                 jax.vmap(jax.grad(predict), (None, 0))(theta, block.x) * jnp.sqrt(block.weights)[:, None]
@@ -69,7 +70,7 @@ def by_gauss_newton(predict: Predict, rows: Rows, decay: Array) -> Method:
             return curvature + jacobian.T @ jacobian, None
 
         loss, gradient = jax.value_and_grad(lambda t: mean_square(predict, t, rows) + decay @ t**2)(theta)
-        return gauss_newton.Point(theta, loss, -gradient / 2, lax.scan(add, jnp.diag(decay), blocks)[0])
+        return Point(theta, loss, -gradient / 2, lax.scan(add, jnp.diag(decay), blocks)[0])
 
     def stepper(theta: Array) -> gauss_newton.Stepper:
         goal = gauss_newton.Goal(
@@ -100,6 +101,19 @@ def by_minibatches(
     def flat(tree: Any) -> Array:
         return ravel_pytree(tree)[0]
 
+    def begin(theta: Array, key: Array) -> tuple[Any, Any, Array, Array]:
+        params = unravel(theta)
+        paired = optax.LookaheadParams.init_synced(params)
+        states = jax.tree.leaves(
+            jax.eval_shape(solver.init, paired), lambda s: isinstance(s, optax.LookaheadState)
+        )
+        params = paired if any(isinstance(state, optax.LookaheadState) for state in states) else params
+        return params, solver.init(params), key, jnp.ones((), theta.dtype)
+
+    def copy(params: Any, name: str) -> Any:
+        """`optax.lookahead` steps a fast copy of the parameters, and its result is a slow one."""
+        return getattr(params, name) if isinstance(params, optax.LookaheadParams) else params
+
     def epoch(state: tuple[Any, Any, Array, Array], idle: Array) -> tuple[Any, Array, Array, Array]:
         params, memory, key, pace = state
         key, shuffle = jax.random.split(key)
@@ -113,17 +127,15 @@ def by_minibatches(
                 return len(batches.y) / passes * mean_square(predict, theta, batch) + decay @ theta**2
 
             params, memory = carry
-            value, gradient = jax.value_and_grad(loss)(params)
+            value, gradient = jax.value_and_grad(loss)(copy(params, "fast"))
             steps, memory = solver.update(gradient, memory, params, value=value, grad=gradient, value_fn=loss)
             return (jax.tree.map(lambda leaf, step: leaf + pace * step, params, steps), memory), None
 
         params, memory = lax.scan(update, (params, memory), batches)[0]
-        return (params, memory, key, pace), flat(params), jnp.array(True), ~jnp.isfinite(flat(params)).all()
+        theta = flat(copy(params, "slow"))
+        return (params, memory, key, pace), theta, jnp.array(True), ~jnp.isfinite(theta).all()
 
-    return Method(
-        lambda theta, key: (unravel(theta), solver.init(unravel(theta)), key, jnp.ones((), theta.dtype)),
-        epoch,
-    )
+    return Method(begin, epoch)
 
 
 class Run(NamedTuple):

@@ -50,7 +50,7 @@ one_fit <- function(curve) {
   fit <- try(suppressWarnings(nlsLM(paste("y ~", curve$mean), data, start, control = control)), silent = TRUE)
   list(y = data$y, start = lapply(start, unbox), loss = unbox(if (inherits(fit, "try-error")) NA else deviance(fit)))
 }
-count <- as.integer(Sys.getenv("SAMPLES", 4))
+
 save_json(lapply(curves, function(curve) {
-  list(mean = unbox(curve$mean), x = signif(curve$x, 10), z = signif(curve$z, 10), fits = replicate(count, one_fit(curve), FALSE))
+  list(mean = unbox(curve$mean), x = signif(curve$x, 10), z = signif(curve$z, 10), fits = replicate(4, one_fit(curve), FALSE))
 }), "curves")

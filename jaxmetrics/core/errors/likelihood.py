@@ -10,8 +10,9 @@ from jax.flatten_util import ravel_pytree
 
 from jaxmetrics._arguments import namespace, nan_if, reject
 from jaxmetrics._precision import full_precision
-from jaxmetrics.core._mean import Program, trace_function
+from jaxmetrics.core._mean import trace_function
 from jaxmetrics.core._parameters import checked_start
+from jaxmetrics.core._program import Program
 from jaxmetrics.core._regression import regress
 from jaxmetrics.core.errors.known import checked_omega, divide_by_root, root_of, sandwiched_by_root
 from jaxmetrics.core.errors.structure import ErrorStructure, derived, setting

@@ -31,6 +31,7 @@ _FUNCTIONS = (
     | {"softplus": jax.nn.softplus, "erf": jax.lax.erf}
     | {"log": lambda value, base=None: jnp.log(value) if base is None else jnp.log(value) / jnp.log(base)}
 )
+_KINKED = {"abs", "absolute", "clip", "fabs", "fmax", "fmin", "maximum", "minimum"}
 _PREFIXES = ("np.", "numpy.", "jnp.", "math.")
 
 
@@ -41,6 +42,7 @@ class Equation:
     Attributes:
         thresholds: For each parameter inside an indicator, the column that it is compared with.
         row_wise: Whether a row's mean surely depends on that row alone, so that rows can be added as padding.
+        kinks: The parameters that place a kink, as `c` does in `minimum(x, c)`.
     """
 
     text: str
@@ -48,6 +50,7 @@ class Equation:
     function: Callable[[Any, Any], Any]
     thresholds: Mapping[str, int]
     row_wise: bool
+    kinks: frozenset[str] = frozenset()
 
 
 def _number(value: Any) -> Any:
@@ -81,6 +84,7 @@ class _Translator(ast.NodeTransformer):
         self.thresholds: dict[str, int] = {}
         self.unknown_functions: dict[str, str] = {}
         self.used: set[str] = set()
+        self.kinks: set[str] = set()
 
     def _holds(self, node: ast.AST, names: Collection[str]) -> bool:
         return any(isinstance(part, ast.Name) and part.id in names for part in ast.walk(node))
@@ -117,6 +121,8 @@ class _Translator(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         name = functools.reduce(str.removeprefix, _PREFIXES, ast.unparse(node.func))
+        if name in _KINKED and self._holds(node, dict(self.right.columns)):
+            self.kinks.update(one for one in self.parameters if self._holds(node, [one]))
         if name not in _FUNCTIONS:
             self.unknown_functions[name] = self.right.part(node.func).name
         return ast.Call(ast.Name(name), [*map(self.visit, node.args)], [*map(self.visit, node.keywords)])
@@ -202,7 +208,10 @@ def _translated(
     )
     parsed = Parsed(outcome, tuple((feature,) for feature in features))
     unknown = translator.unknown_functions
-    return Equation(formula, parsed, Code(source, {}), translator.thresholds, not unknown), source, unknown
+    equation = Equation(
+        formula, parsed, Code(source, {}), translator.thresholds, not unknown, frozenset(translator.kinks)
+    )
+    return equation, source, unknown
 
 
 def from_formula(formula: str, frame: Frame, names: Collection[str]) -> Equation:

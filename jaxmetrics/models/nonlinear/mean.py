@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array
 
 from jaxmetrics._precision import own_settings
-from jaxmetrics.core._mean import Program, trace_mean
+from jaxmetrics.core._mean import trace_mean
+from jaxmetrics.core._program import Program
 from jaxmetrics.core._row_wise import is_row_wise
 from jaxmetrics.models.fits.mean import Linearized, Mean
 from jaxmetrics.models.formulas.columns import Columns

@@ -28,6 +28,8 @@ from jaxmetrics.models.samples.sample import Sample
 from jaxmetrics.solvers.least_squares import factorize
 from jaxmetrics.solvers.partition import map_groups
 
+_LOWER = 1 - 1e-9
+
 
 def _with_thresholds(
     search: Search, start: np.ndarray, limits: np.ndarray, columns: Mapping[int, int], trim: float, seed: int
@@ -126,8 +128,35 @@ class Nonlinear(Method):
         else:
             found, steps, bends = search.persist(points, limits, self.seed), {}, {}
 
-        coef = np.asarray(found.solution.coef)
-        fitted, jacobian = function.with_jacobian(coef, X)
+        fit = self._fit_at(problem, mean, search, found, steps, bends)
+        for start in self._hops(fit._coef, fit._vcov.covariance.standard_errors()) if self._hopped else ():
+            with contextlib.suppress(ValueError):
+                other = search.from_starts(start[None], limits).solution
+                if other.converged and other.loss < fit.loss * _LOWER:
+                    fit = self._fit_at(problem, mean, search, Found(other, found.starts), {}, {})
+        return fit
+
+    @property
+    def _hopped(self) -> list[int]:
+        names = sorted(self.equation.kinks) if not self._thresholds else []
+        return [k for name in names for k in self.function.parameters.positions(name)]
+
+    def _hops(self, coef: np.ndarray, se: np.ndarray) -> list[np.ndarray]:
+        """Starts on either side of each kink, since the loss may have a minimum between any two rows."""
+        moves = (side * np.eye(coef.shape[-1])[k] for k in self._hopped for side in (-2, 2))
+        return [np.clip(coef + move * np.nan_to_num(se), *self.limits) for move in moves]
+
+    def _fit_at(
+        self,
+        problem: Problem,
+        mean: NonlinearMean,
+        search: Search,
+        found: Found,
+        steps: Mapping[int, Threshold],
+        bends: Mapping[int, Threshold],
+    ) -> NonlinearFit:
+        sample, limits, coef = problem.sample, self.limits, np.asarray(found.solution.coef)
+        fitted, jacobian = search.function.with_jacobian(coef, search.X)
         free = ~(coef == limits).any(0)
         free[list(steps)] = False
         resid, jacobian = problem.y - fitted, jacobian if free.all() else np.where(free, jacobian, 0)
@@ -178,7 +207,15 @@ class Nonlinear(Method):
                 self.function, start, X, y, None, bounds, Stopping(self.tol, self.max_iterations), True
             )[1], plan
 
-        # Several starts or outcomes are already a batch within each group.
-        own = (lags, self._starts_of_cells(cells))
-        columns = len(start) if own[1].shape[1:3] == (1, 1) else None
-        return map_groups(groupwise.nonlinear, cells.partition, cells.groups, rows, own, model, columns)
+        def solve(starts: np.ndarray) -> Figures:
+            # Several starts or outcomes are already a batch within each group.
+            columns = len(start) if starts.shape[1:3] == (1, 1) else None
+            own = (lags, starts)
+            return map_groups(groupwise.nonlinear, cells.partition, cells.groups, rows, own, model, columns)
+
+        best = solve(self._starts_of_cells(cells))
+        for starts in self._hops(best["coef"], best["se"]):
+            other = solve(starts[:, :, None])
+            lower = best["settled"] & other["settled"] & (other["loss"] < best["loss"] * _LOWER)
+            best = {name: np.where(lower.T, other[name].T, values.T).T for name, values in best.items()}
+        return best

@@ -15,7 +15,7 @@ from jaxmetrics.report.table import Cell
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class NetworkFit(Fit):
-    """A `Fit` for prediction. `converged` says that training ended by its own rule, within `max_iterations`.
+    """A `Fit` for prediction. `converged` says that training ended by its own rule, within `max_steps`.
 
     Attributes:
         loss: The weighted mean squared error on the training rows.

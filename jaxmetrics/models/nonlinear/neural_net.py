@@ -60,7 +60,8 @@ def neural_net(
         start: Its parameters, or a function that makes them from a JAX key.
         weights: Analytic weights.
         time, unit: As for `ols`.
-        training: `patience`, `max_iterations`, `batch_size` and `progress`, as for `core.train`.
+        training: `patience`, `max_steps` (or `max_iterations`), `batch_size` and `progress`,
+            as for `core.train`.
     """
     frame = Frame(data)
     marks = [] if isinstance(holdout, int | float) else [frame.option("holdout", holdout)]

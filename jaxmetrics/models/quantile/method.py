@@ -11,6 +11,7 @@ import pandas as pd
 
 from jaxmetrics import core
 from jaxmetrics.core._regression import Regression
+from jaxmetrics.core._stopping import Stopping
 from jaxmetrics.inference.groupwise import Rows, is_collinear
 from jaxmetrics.models.fits.mean import LinearMean, Mean
 from jaxmetrics.models.formulas.design import INTERCEPT, Design
@@ -195,7 +196,7 @@ class NonlinearQuantile(_Quantile):
             raise ValueError(
                 "a quantile function cannot have a threshold to estimate; give its value in fixed="
             )
-        model = NonlinearQuantiles(
-            problem, start._search.X, start._search.function, start._coef, start._limits
-        )
+        search = start._search
+        stopping = Stopping(search.tol, search.max_iterations)
+        model = NonlinearQuantiles(problem, search.X, search.function, start._coef, start._limits, stopping)
         return self._with_errors(model, start._mean, self._solve(model))

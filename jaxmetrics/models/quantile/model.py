@@ -11,15 +11,15 @@ from jaxmetrics import core
 from jaxmetrics.core._fitting import quietly
 from jaxmetrics.core._redraws import redraws
 from jaxmetrics.core._regression import Regression, with_residuals
+from jaxmetrics.core._stopping import DEFAULT_STOPPING, Stopping
 from jaxmetrics.inference.grams import invert, weighted_grams
 from jaxmetrics.losses import sum_of_checks
 from jaxmetrics.models.formulas.precedence import TermColumns, factorize_terms
 from jaxmetrics.models.nonlinear.mean import OnVector
 from jaxmetrics.models.penalized.penalization import Penalization
+from jaxmetrics.models.quantile.descent import MAX_STEPS, TOLERANCE, Descent
 from jaxmetrics.models.samples.problem import Problem
 from jaxmetrics.models.samples.sample import Sample
-
-_MOST_STEPS = 500
 
 
 class Solved(NamedTuple):
@@ -135,6 +135,7 @@ class NonlinearQuantiles(LinearQuantiles):
     function: OnVector
     start: np.ndarray
     limits: np.ndarray
+    stopping: Stopping = DEFAULT_STOPPING
 
     is_linear = False
 
@@ -145,33 +146,15 @@ class NonlinearQuantiles(LinearQuantiles):
     def fitted(self, coefs: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
         return np.array([self.function.values(coef, self.X)[rows] for coef in coefs])
 
-    def _descend(self, tau: float, coef: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float, bool]:
-        """Each step is the exact quantile fit of the residuals on the Jacobian, within a trusted box."""
-        loss_of = functools.partial(sum_of_checks, tau=tau, weights=weights)
-        y, p = self.problem.y, len(coef)
-        fitted, jacobian = self.function.with_jacobian(coef, self.X)
-        radius = 4 * np.average(np.abs(y - fitted), weights=weights)
-        for _ in range(_MOST_STEPS):
-            loss, sizes = loss_of(y - fitted), np.average(np.abs(jacobian), 0, weights)
-            sizes = np.where(sizes > 0, sizes, 1)
-            # A pair of heavy rows costs the same anywhere between them, and much more outside.
-            walls = np.minimum(radius, np.abs(self.limits[::-1] - coef) * sizes).ravel()
-            rows = np.vstack([jacobian / sizes, np.eye(p), -np.eye(p)])
-            heavy = np.append(weights, np.full(2 * p, 2 * weights.sum()))
-            step = core.quantreg(rows, np.append(y - fitted, walls), tau, weights=heavy).coef / sizes
-            predicted = loss - loss_of(y - fitted - jacobian @ step)
-            if not predicted > 1e-13 * (loss + 1e-2 * weights @ np.abs(y)):
-                return coef, loss, bool(np.isfinite(predicted))
-            trial = np.clip(coef + step, *self.limits)
-            moved = self.function.with_jacobian(trial, self.X)
-            if (gain := (loss - loss_of(y - moved[0])) / predicted) > 0:
-                coef, (fitted, jacobian) = trial, moved
-            radius = np.abs(step * sizes).max() * (2 if gain > 0.75 else 1 if gain > 0.25 else 0.25)
-        return coef, loss_of(y - fitted), False
-
     def _solve(self, taus: np.ndarray, starts: np.ndarray, weights: np.ndarray) -> Solved:
+        tol, steps, _ = self.stopping.checked(TOLERANCE, MAX_STEPS, np.dtype(float))
         with quietly(), np.errstate(all="ignore"):
-            fits = [self._descend(tau, start, weights) for tau, start in zip(taus, starts, strict=True)]
+            fits = [
+                Descent(self.function, self.X, self.problem.y, weights, self.limits, tau).run(
+                    start, tol, steps
+                )
+                for tau, start in zip(taus, starts, strict=True)
+            ]
         return Solved(*map(np.array, zip(*fits, strict=True)))
 
     def solve(self, taus: np.ndarray) -> Solved:

@@ -59,7 +59,8 @@ def quantreg(
         lam: One or more L1 penalties. The objective is then the mean check function plus `lam sum f |s b|`.
         penalty_factor, standardize: As for `lasso`.
         start: The first values of a nonlinear quantile function's parameters.
-        nonlinear: `bounds`, `fixed`, `starts` or `outcome`, as for `nls`.
+        nonlinear: `bounds`, `fixed`, `starts`, `outcome` or `max_steps` (by default 500), as for `nls`; and
+            `tol`, the share of the loss that a step must promise to take off (by default 1e-13).
 
     Returns:
         A `QuantileFit` for one `tau`, a `QuantileProcess` for several, and with `by` or several outcomes a
@@ -75,7 +76,7 @@ def quantreg(
     options = VcovOptions(vcov, cluster, None, declare_time(frame, time, unit, by))
     checked_method(options)
     is_curve = isinstance(formula, str) and _CURVE.search(formula) and ready_made(formula, frame.names)
-    if unknown := nonlinear.keys() - {"bounds", "fixed", "starts", "outcome"}:
+    if unknown := nonlinear.keys() - {"bounds", "fixed", "starts", "outcome", "tol", "max_steps"}:
         raise TypeError(f"quantreg has no option {min(unknown)!r}")
     if lam is not None and (vcov or cluster is not None):
         raise ValueError(PENALIZED)
