@@ -119,6 +119,16 @@ def test_a_factor_beyond_the_range_of_numbers_is_refused_with_a_remedy():
         jm.nls("y ~ exponential(year)", {"year": year, "y": np.exp(0.6 * (year - 2000))})
 
 
+@pytest.mark.parametrize(("x_unit", "slope"), [(1, 2), (1e20, 2e-20)])
+def test_a_tiny_start_in_float32_may_be_the_scale_or_stand_for_zero(x_unit, slope):
+    x = np.float32(x_unit * np.arange(9.0))
+    fit = jax.jit(lambda x, y: core.nls(lambda b, x: b[0] + b[1] * x, jnp.array([2, 1e-20]), x, y))(
+        x, 1 + slope * x
+    )
+    assert fit.converged
+    close(fit.coef, [1, slope], 1e-5)
+
+
 def test_a_pole_is_not_a_minimum():
     data = {
         "x": [1986, 1990, 1994, 1999, 2003, 2008, 2012, 2019],
@@ -154,6 +164,18 @@ def test_an_amplitude_lands_on_its_bound_and_its_rate_is_marked():
     fit = jm.nls("y ~ a * exp(-k * x)", {"x": x, "y": -np.exp(-x)}, {"a": 1, "k": 1}, bounds={"a": (0, None)})
     assert fit.se.isna().all()
     assert "so not estimated: k" in " ".join(str(fit).split())
+
+
+def test_draws_in_which_a_weak_peak_vanishes_keep_its_height_and_lose_its_place():
+    x = np.linspace(-3, 3, 40)
+    data = {"x": x, "y": np.exp(-(x**2)) / 10 + (-1.0) ** np.arange(40)}
+    fit = jm.nls(
+        "y ~ a * exp(-(x - m)^2)", data, {"a": 1, "m": 0.1}, bounds={"a": (0, None), "m": (-0.2, 0.2)}
+    )
+    draws = fit.bootstrap(50).draws
+    assert draws["a"].notna().all()
+    assert draws["m"][draws["a"] > 0].notna().all()
+    assert draws["m"][draws["a"] == 0].isna().any()
 
 
 def test_a_looser_tolerance_and_fewer_steps_stop_sooner():

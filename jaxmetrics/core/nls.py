@@ -65,9 +65,9 @@ def _solve_scaled(hessian: Array, rhs: Array) -> Array:
 
 @jax.jit
 def fit_nonlinear(_: None, x: Any, y: Array, weights: Array, model: Model) -> Solution:
-    # In units of their start, parameters such as 1e-180 keep the squares of their derivatives in range.
+    # A start of 1e-180 may be the parameter's scale or stand for zero. Halfway, squares are in range.
     start, from_vector = ravel_pytree(model.start)
-    units = power_of_two(lax.stop_gradient(start))
+    units = power_of_two(jnp.sqrt(jnp.abs(lax.stop_gradient(start))))
     start /= units
     bounds = model.bounds and (
         ravel_pytree(model.bounds[0])[0] / units,

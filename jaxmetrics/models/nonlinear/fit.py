@@ -106,7 +106,7 @@ class NonlinearFit(LeastSquaresFit):
     def _refits(self) -> Refit:
         def refit(multipliers: np.ndarray) -> np.ndarray:
             solution = self._reweighted(multipliers)
-            coefs = np.where(solution.converged[:, None], solution.coef, np.nan)
+            coefs = np.where(solution.converged[:, None] & ~solution.dropped, solution.coef, np.nan)
             coefs[:, list(self._thresholds)] = np.nan
             return coefs
 
@@ -135,7 +135,6 @@ class NonlinearFit(LeastSquaresFit):
 
     @functools.cached_property
     def _absences(self) -> dict[str | None, NoThreshold]:
-        """Of all the thresholds, and of each by its name. One's test rejects only if that of all does."""
         thresholds, sample = {**self._thresholds, **(self._bends or {})}, self._problem.sample
         if not thresholds:
             return {}
@@ -148,16 +147,7 @@ class NonlinearFit(LeastSquaresFit):
             thresholds,
             lambda fit: options.apply(fit, sample).covariance.meat,
         )
-        names = {self._mean.names[k]: k for k in thresholds}
-        title = f"Hansen's test of no threshold {{}} ({options.describe(sample)})"
-        found: dict[str | None, NoThreshold] = {
-            None: tests.without(list(thresholds), title.format(" or ".join(names)))
-        }
-        for name, k in names.items():
-            own = tests.without([k], title.format(name)) if len(names) > 1 else found[None]
-            pvalue = float(np.maximum(own.test.pvalue, found[None].test.pvalue))
-            found[name] = own._replace(test=dataclasses.replace(own.test, pvalue=pvalue))
-        return found
+        return tests.of_all_and_each(options.describe(sample))
 
     def test_threshold(self, name: str | None = None) -> HypothesisTest:
         """Hansen's (1996) sup-LM test that there is no threshold, with a simulated p-value.
@@ -242,6 +232,7 @@ class NonlinearFit(LeastSquaresFit):
         for k, threshold in self._thresholds.items():
             anywhere[k] = accepted(self._ratios(threshold), 0.95)[[0, -1]].all()
             edges[k] = threshold.profile.losses.argmin() in (0, len(threshold.profile.losses) - 1)
+        of_jump = self._least_pvalues() != 0
         lists = {
             "Fixed": fixed,
             "At a bound, and treated as known": self._held & ~fixed & ~stepped,
@@ -249,8 +240,7 @@ class NonlinearFit(LeastSquaresFit):
             "With Hansen's likelihood-ratio interval, and treated as known for the other errors": stepped,
             "At the end of the range searched, so change trim or bounds": edges & ~anywhere,
             "Not located by the data, since its 95% interval is the whole range searched": anywhere,
-            "Taken to differ from zero only if the test of no threshold rejects too": self._least_pvalues()
-            != 0,
+            "Taken to differ from zero only if the test of no threshold rejects too": of_jump,
         }
         return super()._notes() + [
             f"{why}: {self._named(mask)}." for why, mask in lists.items() if mask.any()

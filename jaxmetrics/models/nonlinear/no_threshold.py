@@ -119,8 +119,10 @@ class ThresholdTests:
             alternatives += [places | {k: value} for places in others for value in grid]
         return alternatives
 
-    def without(self, removed: Sequence[int], name: str) -> NoThreshold:
+    def _without(self, removed: Sequence[int], covariance: str) -> NoThreshold:
         """The other thresholds stay at their estimates."""
+        names = " or ".join(self.search.function.parameters.names[k] for k in removed)
+        name = f"Hansen's test of no threshold {names} ({covariance})"
         p, null = len(self.coef), self._null(removed)
         if null is None:
             test = HypothesisTest(f"{name}: the mean is not finite without it", np.nan, np.nan, "sup-LM")
@@ -144,3 +146,13 @@ class ThresholdTests:
         return NoThreshold(
             test, point, _beyond(null, jacobian)[1].T, size / np.where(lengths > 0, lengths, size)
         )
+
+    def of_all_and_each(self, covariance: str) -> dict[str | None, NoThreshold]:
+        """By name, and all of them under `None`. One's test rejects only if that of all does."""
+        joint = self._without(list(self.thresholds), covariance)
+        found: dict[str | None, NoThreshold] = {None: joint}
+        for k in self.thresholds:
+            own = self._without([k], covariance) if len(self.thresholds) > 1 else joint
+            test = dataclasses.replace(own.test, pvalue=float(np.maximum(own.test.pvalue, joint.test.pvalue)))
+            found[self.search.function.parameters.names[k]] = own._replace(test=test)
+        return found
