@@ -30,7 +30,8 @@ def callers_x64() -> bool:
 def own_settings() -> Iterator[None]:
     """Float64, and none of the caller's other JAX settings that our code was not written for."""
     token = _CALLERS_X64.set(callers_x64())
-    no_mesh = contextlib.nullcontext() if in_transformation() else jax.set_mesh(None)
+    has_mesh = not (in_transformation() or jax.sharding.get_abstract_mesh().empty)
+    no_mesh = jax.set_mesh(None) if has_mesh else contextlib.nullcontext()
     try:
         with no_mesh, jax.enable_x64(True), jax.numpy_dtype_promotion("standard"):
             yield

@@ -81,6 +81,33 @@ def test_zero_doses_give_the_errors_of_r_alone_and_by_group(odds):
         close(np.ravel(fit.se)[-4:], [3.035890, 1.171954, 0.373940, 0.051418], 1e-5)
 
 
+@pytest.mark.parametrize("mean", ["V*x/(K + x)", "V/(1 + K/x)", "V*sigmoid(log(x) - log(K))"])
+def test_the_slope_at_a_zero_dose_does_not_depend_on_how_the_curve_is_written(mean, rng):
+    x = np.repeat([0, 0.3, 1, 3, 10, 30], 4)
+    data = {"x": x, "y": 10 * x / (2 + x) + rng.normal(size=24) / 5}
+    fit = jm.nls(f"y ~ {mean}", data, {"V": 5, "K": 1})
+    expected = fit.delta(lambda b: jnp.mean(b["V"] * b["K"] / (b["K"] + x) ** 2))
+    close(fit.slopes().iloc[0, :2], [expected.estimate, expected.se], 1e-5)
+    with pytest.warns(UserWarning, match="no slope"):
+        assert jm.nls("y ~ power(x)", data).slopes().estimate.isna().all()
+
+
+@pytest.mark.parametrize("seed", [6, 8])
+def test_a_break_in_calendar_years_does_not_stray_while_the_line_is_far_off(seed):
+    rng = np.random.default_rng(seed)
+    x = np.sort(rng.uniform(1990, 2020, 50))
+    y = 0.2 * (x - 1990) + 0.3 * np.maximum(x - 2008, 0) + rng.normal(size=50)
+    other = least_squares(lambda p: p[0] + p[1] * x + p[2] * np.maximum(x - p[3], 0) - y, [0, 0, 0.1, 2004])
+    for by in (None, "g"):
+        fit = jm.nls(
+            "y ~ a + b*x + d*maximum(x - c, 0)",
+            {"x": x, "y": y, "g": 0 * x},
+            {"a": 0, "b": 0, "d": 0.1, "c": 2004},
+            by=by,
+        )
+        assert np.all(fit.loss <= 2 * other.cost * (1 + 1e-7))
+
+
 def test_a_ready_made_curve_takes_the_logarithm_of_a_zero_dose():
     fit = jm.nls("y ~ logistic(log(x))", DOSES)
     close(np.exp(fit.coef["mid"]), 2.918162, 1e-5)

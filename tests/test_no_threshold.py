@@ -55,8 +55,8 @@ def test_a_jump_is_seldom_found_where_there_is_none_and_often_where_there_is_one
     ("formula", "implied", "other"),
     [
         (JUMP, "d = 0", "d = 9"),
-        ("y ~ a + b*x + (d + e*x)*(q > c)", "e = 0", "b = 0"),
-        ("y ~ a*(q <= c) + d*(q > c) + b*x", "a = d", "d = 0"),
+        ("y ~ a + b*x + (d + e*x)*(q > c)", "e = 0", "b = 0, e = 0"),
+        ("y ~ a*(q <= c) + d*(q > c) + b*x", "a = d", "a = 0, d = 0"),
         ("y ~ a + b*x + d*(q - c)*(q > c)", "d = 0", "b = 0"),
         ("y ~ 5*exp(k*x)*(q <= c) + 5*exp(m*x)*(q > c)", "k = m", "k = 0"),
         ("y ~ a + b*x + d*(q > c) + f*(q > e)", "d = 0, f = 0", "b = 0"),
@@ -72,13 +72,24 @@ def test_the_summary_groups_and_pickles_agree():
     parts = [sample(4).assign(g=0), sample(5, 3).assign(g=1)]
     groups, fits = fitted(JUMP, pd.concat(parts), by="g"), [fitted(JUMP, part) for part in parts]
     close(groups.pvalue["d"], [fit.test_threshold().pvalue for fit in fits])
-    close(groups.tidy(0.6).query("term == 'd'").conf_high, [fit.conf_int(0.6).conf_high["d"] for fit in fits])
+    close(groups.tidy(0.6).conf_high, np.concatenate([fit.tidy(0.6).conf_high for fit in fits]))
     assert np.prod(fits[0].conf_int(0.6).loc["d"]) == 0
     assert pickle.loads(pickle.dumps(fits[0])).test_threshold() == fits[0].test_threshold()
     none, clear = (" ".join(str(fit).split()) for fit in fits)
     assert f"p = {fits[0].test_threshold().pvalue:.3g}" in none
     assert "whole range searched: c" in none
     assert "whole range" not in clear
+
+
+def test_a_narrow_window_is_found_from_a_wide_one():
+    rng = np.random.default_rng(10)
+    q = rng.uniform(0, 10, 200)
+    data = {"q": q, "y": 1.5 * ((q > 1) & (q < 2)) + rng.normal(size=200)}
+    fit = jm.nls("y ~ a + d*(q > c)*(q < e)", data, {"a": 0, "d": 1, "c": 3, "e": 7})
+    y = (data["y"] - data["y"].mean())[q.argsort()]
+    sums, (low, high) = np.append(0, y.cumsum()), np.triu_indices(200, 1)
+    close(fit.loss, y @ y - np.max((sums[high] - sums[low]) ** 2 / (high - low) / (1 - (high - low) / 200)))
+    assert fit.pvalue["d"] < 0.01
 
 
 def test_a_second_threshold_is_judged_given_the_first():

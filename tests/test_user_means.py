@@ -111,6 +111,13 @@ def test_a_function_that_mixes_rows_is_never_given_padding(visits):
     assert lengths == {23, 31, 17}
 
 
+def test_a_function_may_close_over_an_array_as_long_as_one_group():
+    wave = np.sin(np.arange(9))
+    data = {"g": np.repeat([0, 1], 9), "x": np.ones(18), "y": np.append(2 * wave, 3 * wave)}
+    fit = jm.nls(lambda p, data: p["a"] * wave * data["x"], data, {"a": 1}, outcome="y", by="g")
+    close(fit.coef["a"], [2, 3])
+
+
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_strict_promotion_of_dtypes(name, rng):
     X, y = map(np.float32, regression(rng))

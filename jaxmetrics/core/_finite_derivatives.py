@@ -35,6 +35,8 @@ def _finite_slope(function: Elementwise, name: str, k: int, *inputs: Array) -> A
     )
     if name == "div" and k == 1:
         slope = -value * (1 / inputs[1])  # the usual form squares the divisor, which overflows far sooner
+    # Under `vmap`, JAX needs a rule's value to be batched whenever its tangent is, so this reads every input.
+    slope = jnp.where(True, slope, value)
     if name not in _STEEP:
         return jnp.where(jnp.isfinite(slope), slope, 0)
     # An infinite slope becomes a huge one, which a factor of zero can still cancel.

@@ -77,6 +77,10 @@ class Program:
     def __call__(self, constants: list[Any], params: Any, x: Any) -> Array:
         return jax.core.eval_jaxpr(self._guarded, [], *constants, *jax.tree.leaves((params, x)))[0]
 
+    def as_written(self, constants: list[Any], params: Any, x: Any) -> Array:
+        """Its derivative in `x` is NaN, and not zero, in a row that passes through an infinity."""
+        return jax.core.eval_jaxpr(self.jaxpr, [], *constants, *jax.tree.leaves((params, x)))[0]
+
     def with_jacobian(self, constants: list[Any], theta: Array, x: Any) -> tuple[Array, Array]:
         """For parameters that are one vector."""
         moves = MOVE * power_of_two(theta)

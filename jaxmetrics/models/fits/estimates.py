@@ -155,10 +155,6 @@ class Estimates:
             values, np.where(self._undetermined, np.nan, covariance.standard_errors()), covariance.df, level
         )
 
-    def _least_pvalues(self) -> np.ndarray:
-        """Those of another test, which must also reject before a term is taken to differ from zero."""
-        return np.zeros(len(self._coef))
-
     def _by_term(self, column: str, name: str) -> pd.Series:
         return pd.Series(self._columns()[column], term_index(self._mean.names), name=name)
 

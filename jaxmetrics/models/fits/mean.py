@@ -1,6 +1,7 @@
 """A model's mean as a function of the data's columns, for predictions and slopes."""
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -50,15 +51,25 @@ class Mean:
 
     def _column_slopes(self, name: str, columns: Columns) -> np.ndarray:
         """The derivatives of the design's columns that depend on the input `name`, as `(k, n)`."""
-        design, n, training = self._reusable, len(columns[name]), self._training[name].to_numpy(float)
         if all(variable.expression.is_column for variable in self.variables if name in variable.inputs):
-            return design.columns_with(name, {**columns, name: pd.Series(np.ones(n))})
+            return self._reusable.columns_with(
+                name, {**columns, name: pd.Series(np.ones(len(columns[name])))}
+            )
+        return self._slopes_through(lambda changed, rows: changed, name, columns)
+
+    def _slopes_through(
+        self, function: Callable[[np.ndarray, np.ndarray], np.ndarray], name: str, columns: Columns
+    ) -> np.ndarray:
+        """By differences, those of `function(those columns on some rows, the rows)`."""
+        design, n, training = self._reusable, len(columns[name]), self._training[name].to_numpy(float)
         needed = design.inputs_with(name)
 
         def moved(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
             chosen = slice(None) if len(rows) == n else rows
             others = {other: on_rows(columns[other], chosen) for other in needed}
-            return design.columns_with(name, others | {name: pd.Series(x, copy=False)}, checked=False)
+            return function(
+                design.columns_with(name, others | {name: pd.Series(x, copy=False)}, checked=False), rows
+            )
 
         return row_derivatives(
             moved, columns[name].to_numpy(float), training.std() or abs(training[0]) or 1.0

@@ -126,7 +126,6 @@ def _blank(layout: Layout) -> Results:
     shape = (count, 1 if inner is None else len(inner))
     figures = {name: np.full((*shape, len(layout.names)), np.nan) for name in ("coef", "se")}
     figures |= {name: np.full(shape, np.nan) for name in ("df", *layout.method.statistics)}
-    figures["least_pvalue"] = np.zeros(figures["se"].shape)
     figures["reason"] = np.full(figures["se"].shape, "", object)
     figures["nobs"] = np.zeros(shape, int)
     return Results(figures, np.full(count, Status.INVALID_INPUT), {}, np.zeros(count, bool))

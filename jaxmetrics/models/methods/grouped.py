@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from jaxmetrics.core import Status
-from jaxmetrics.inference.hypotheses import at_least, t_table
+from jaxmetrics.inference.hypotheses import t_table
 from jaxmetrics.models.fits.batch import Batch, crossed, locate
 from jaxmetrics.models.fits.fit import Fit
 from jaxmetrics.models.fits.mean import LinearMean
@@ -90,8 +90,16 @@ class Grouped(Batch):
 
     def _columns(self, level: float = 0.95) -> dict[str, np.ndarray]:
         coef, se, df = (self._results.figures[name].reshape(len(self), -1) for name in ("coef", "se", "df"))
-        least = self._results.figures.get("least_pvalue", np.zeros(coef.size))  # 0.1.0 kept none
-        return at_least(t_table(coef, se, df, level), least.reshape(coef.shape), level)
+        columns = t_table(coef, se, df, level)
+        for cell, fit in self._fits_beyond_t.items():
+            for name in ("pvalue", "conf_low", "conf_high"):
+                columns[name][cell] = fit._columns(level)[name]
+        return columns
+
+    @functools.cached_property
+    def _fits_beyond_t(self) -> dict[int, Fit]:
+        cells = [] if self._layout.method.has_t_inference else np.flatnonzero(self._standing()).tolist()
+        return {cell: self._cell(cell) for cell in cells}
 
     def _reasons(self) -> np.ndarray:
         figures = self._results.figures

@@ -21,7 +21,7 @@ from jaxmetrics.models.samples.vcov import VcovOptions
 from jaxmetrics.solvers.partition import Partition
 
 Figures = dict[str, np.ndarray]
-"""`coef`, `se`, `reason`, `least_pvalue`, `df` and a method's `statistics`."""
+"""`coef`, `se`, `reason`, `df` and a method's `statistics`."""
 
 
 class Cells(NamedTuple):
@@ -68,6 +68,11 @@ class Method:
     @property
     def row_wise(self) -> bool:
         """Whether a row's fitted value depends on that row alone."""
+        return True
+
+    @property
+    def has_t_inference(self) -> bool:
+        """Whether every p-value and interval follows from the estimate, its error and `df`."""
         return True
 
     def covariance(self, sample: Sample) -> str:
@@ -117,6 +122,5 @@ class Method:
             "reason": np.array([fit._reasons() for fit in fits])
             if np.isnan(se).any()
             else np.full(se.shape, "", object),
-            "least_pvalue": np.array([fit._least_pvalues() for fit in fits]),
             "df": np.array([np.inf if fit._without_errors else fit._vcov.covariance.df for fit in fits]),
         } | {name: np.array([getattr(fit, name) for fit in fits]) for name in self.statistics}

@@ -161,14 +161,16 @@ class NonlinearFit(LeastSquaresFit):
         return self._absences[None if name is None else canonical(name, names, "threshold")].test
 
     def _least_pvalues(self) -> np.ndarray:
+        """That of no threshold, for each term that is zero without one."""
         each = (np.where(null.zeros, null.test.pvalue, 0) for null in self._absences.values())
-        return functools.reduce(np.maximum, each, super()._least_pvalues())
+        return functools.reduce(np.maximum, each, np.zeros(len(self._coef)))
 
     def _qualified(self, test: HypothesisTest, rows: np.ndarray, values: np.ndarray) -> HypothesisTest:
-        pvalues = [null.test.pvalue for null in self._absences.values() if null.implies_part_of(rows, values)]
-        if not pvalues:
+        nulls, gaps = self._absences.values(), rows @ self._coef - values
+        each = [null.pvalue_of(rows, values, gaps, self._vcov.covariance) for null in nulls]
+        if not (pvalues := [pvalue for pvalue in each if pvalue is not None]):
             return test
-        name = f"{test.name}, with a p-value no less than that of no threshold"
+        name = f"{test.name}, with a p-value that allows for there being no threshold"
         return dataclasses.replace(test, name=name, pvalue=float(np.max([test.pvalue, *pvalues])))
 
     def profile(self, name: str) -> pd.DataFrame:
@@ -218,13 +220,14 @@ class NonlinearFit(LeastSquaresFit):
         if self._unidentified.any():
             return Status.NOT_IDENTIFIED, (
                 f"Not identified: {self._named(self._unidentified)}. The fit does not change along some mix "
-                "of these. Fix one, or try other starts. A function's indicator needs thresholds=."
+                "of these. Fix one, or try other starts. A step needs (q > c), or in a function thresholds=."
             )
         status = Status(int(self._found.solution.status))
-        return (
-            status,
-            f"The solver did not converge ({status.name}). The best fit may lie at infinity; try bounds.",
+        advice = (
+            "Raise max_steps. " * (status == Status.MAX_ITERATIONS)
+            + "The best fit may lie at infinity; try bounds."
         )
+        return status, f"The solver did not converge ({status.name}). {advice}"
 
     def _notes(self) -> list[str]:
         stepped, fixed = self._stepped, np.equal(*self._limits)

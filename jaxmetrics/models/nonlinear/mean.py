@@ -112,7 +112,7 @@ def _with_jacobian(program: Program, constants: Any, theta: Array, X: Array) -> 
 
 def _slope(program: Program, constants: Any, theta: Array, X: Array, shares: Array, move: Array) -> Array:
     """Columns that do not move are left out, since an infinite slope in one of them would spoil the rest."""
-    gradient = jax.grad(lambda X: shares @ program(constants, theta, X))(X)
+    gradient = jax.grad(lambda X: shares @ program.as_written(constants, theta, X))(X)
     return jnp.where(move == 0, 0, gradient * move).sum()
 
 
@@ -145,12 +145,12 @@ class NonlinearMean(Mean):
         return self._read or sample
 
     def predict(self, coef: np.ndarray, columns: Columns, n: int) -> Linearized:
-        X = self.matrix(columns, n)
-        return (
-            self.function.with_jacobian(coef, X)
-            if self._gradients
-            else (self.function.values(coef, X), np.empty((n, 0)))
-        )
+        return self._linearized(coef, self.matrix(columns, n))
+
+    def _linearized(self, coef: np.ndarray, X: np.ndarray) -> Linearized:
+        if self._gradients:
+            return self.function.with_jacobian(coef, X)
+        return self.function.values(coef, X), np.empty((len(X), 0))
 
     def average(self, coef: np.ndarray, columns: Columns, shares: np.ndarray, name: str) -> Linearized:
         values, jacobian = self.predict(coef, columns, len(shares))
@@ -158,8 +158,26 @@ class NonlinearMean(Mean):
 
     def average_slope(self, coef: np.ndarray, columns: Columns, shares: np.ndarray, name: str) -> Linearized:
         X = self.matrix(columns, len(shares))
-        move = np.zeros(X.shape)
-        move[:, self._design.positions_with(name)] = self._column_slopes(name, columns).T
-        if self._gradients:
-            return self.function.run(_slope_with_gradient, coef, X, shares, move)
-        return self.function.run(_average_slope, coef, X, shares, move), np.empty(0)
+        move, positions = np.zeros(X.shape), self._design.positions_with(name)
+        move[:, positions] = self._column_slopes(name, columns).T
+        found = np.hstack(
+            jax.tree.leaves(
+                self.function.run(
+                    _slope_with_gradient if self._gradients else _average_slope, coef, X, shares, move
+                )
+            )
+        )
+
+        def mean_and_gradient(changed: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            moved = X[rows]
+            moved[:, positions] = changed.T
+            return np.column_stack(self._linearized(coef, moved)).T
+
+        if not np.isfinite(found).all():  # the chain rule meets `0 * inf` at a zero dose
+            is_local = self.function.row_wise
+            found = (
+                self._slopes_through(mean_and_gradient, name, columns) @ shares
+                if is_local
+                else found * np.nan
+            )
+        return found[0], found[1:]

@@ -10,6 +10,7 @@ from jaxmetrics.core._mean import trace_function
 from jaxmetrics.models.formulas.formula import Parsed, read_outcome
 from jaxmetrics.models.formulas.frames import Frame, suggestion
 from jaxmetrics.models.formulas.syntax import Shielded
+from jaxmetrics.models.methods.cells import group_labels
 from jaxmetrics.models.nonlinear.equation import Equation
 from jaxmetrics.models.nonlinear.parameters import Parameters
 
@@ -52,8 +53,10 @@ def from_function(
     outcome: str,
     parameters: Parameters,
     thresholds: Mapping[str, str],
+    by: Any,
 ) -> Equation:
-    """A trial run shows which columns the function reads."""
+    """A trial run, at the length of the first group, shows which columns the function reads."""
+    groups = group_labels([frame.option("by", given) for given in frame.several(by)], len(frame))[0]
     read: dict[str, None] = {}
 
     def trial(theta: Any, column: Any) -> Any:
@@ -61,7 +64,7 @@ def from_function(
             parameters.unflatten(theta), _Columns(frame.names, lambda name: read.setdefault(name) or column)
         )
 
-    trace_function("the mean", trial, parameters.start, np.zeros(len(frame)))
+    trace_function("the mean", trial, parameters.start, np.zeros(np.sum(groups == 0)))
     names = list(read)
     if unread := [column for column in thresholds.values() if column not in names]:
         raise ValueError(f"the function does not read the threshold's column {unread[0]!r}")

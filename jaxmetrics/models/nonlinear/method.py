@@ -70,6 +70,10 @@ class Nonlinear(Method):
     def row_wise(self) -> bool:
         return self.function.row_wise
 
+    @property
+    def has_t_inference(self) -> bool:
+        return not self._thresholds
+
     def parse(self, frame: Frame, reserved: Sequence[Any]) -> Parsed:
         return self.equation.parsed
 
@@ -126,6 +130,8 @@ class Nonlinear(Method):
             first = search.from_starts(points, limits).solution.coef if len(points) > 1 else points[0]
             found, steps, bends = _with_thresholds(search, first, limits, columns, self.trim, self.seed)
         else:
+            if (held := self._with_kinks_held) is not None:
+                points = np.vstack([search.from_starts(points[:1], held).solution.coef, points[1:]])
             found, steps, bends = search.persist(points, limits, self.seed), {}, {}
 
         fit = self._fit_at(problem, mean, search, found, steps, bends)
@@ -140,6 +146,13 @@ class Nonlinear(Method):
     def _hopped(self) -> list[int]:
         names = sorted(self.equation.kinks) if not self._thresholds else []
         return [k for name in names for k in self.function.parameters.positions(name)]
+
+    @property
+    def _with_kinks_held(self) -> np.ndarray | None:
+        """Limits for a first search. While the other parameters are far off, a kink would stray."""
+        held = np.isin(np.arange(self.limits.shape[1]), self._hopped)
+        start = np.clip(self.function.parameters.start, *self.limits)
+        return np.where(held, start, self.limits) if held.any() and not held.all() else None
 
     def _hops(self, coef: np.ndarray, se: np.ndarray) -> list[np.ndarray]:
         """Starts on either side of each kink, since the loss may have a minimum between any two rows."""
@@ -199,21 +212,22 @@ class Nonlinear(Method):
             groupwise.Plan(self.options.kind(cells.problem.sample)),
             cells.with_dependence(self.options),
         )
-        bounds = tuple(self.limits) if np.isfinite(self.limits).any() else None
 
-        def model(length: int) -> tuple[Model, groupwise.Plan]:
-            X, y = np.ones((length, cells.X.shape[1])), np.ones(length)
-            return pose(
-                self.function, start, X, y, None, bounds, Stopping(self.tol, self.max_iterations), True
-            )[1], plan
+        def solve(starts: np.ndarray, limits: np.ndarray = self.limits) -> Figures:
+            def model(length: int) -> tuple[Model, groupwise.Plan]:
+                X, y = np.ones((length, cells.X.shape[1])), np.ones(length)
+                bounds = tuple(limits) if np.isfinite(limits).any() else None
+                return pose(self.function, start, X, y, None, bounds, stopping, True)[1], plan
 
-        def solve(starts: np.ndarray) -> Figures:
             # Several starts or outcomes are already a batch within each group.
             columns = len(start) if starts.shape[1:3] == (1, 1) else None
             own = (lags, starts)
             return map_groups(groupwise.nonlinear, cells.partition, cells.groups, rows, own, model, columns)
 
-        best = solve(self._starts_of_cells(cells))
+        starts, stopping = self._starts_of_cells(cells), Stopping(self.tol, self.max_iterations)
+        if (held := self._with_kinks_held) is not None:
+            starts[:, :, 0] = solve(starts[:, :, :1], held)["coef"]
+        best = solve(starts)
         for starts in self._hops(best["coef"], best["se"]):
             other = solve(starts[:, :, None])
             lower = best["settled"] & other["settled"] & (other["loss"] < best["loss"] * _LOWER)

@@ -25,7 +25,13 @@ _TRIM = 0.05
 
 
 def _read_model(
-    model: Any, frame: Frame, start: Any, fixed: Mapping[str, Any], outcome: str | None, thresholds: Any
+    model: Any,
+    frame: Frame,
+    start: Any,
+    fixed: Mapping[str, Any],
+    outcome: str | None,
+    thresholds: Any,
+    by: Any,
 ) -> tuple[Equation, Parameters, Curve | None]:
     """The curve is given back only if it is to find the starts."""
     if callable(model):
@@ -33,7 +39,7 @@ def _read_model(
             raise ValueError('a function needs outcome="column" and a start')
         parameters = Parameters(start)
         with own_settings():
-            return from_function(model, frame, outcome, parameters, thresholds or {}), parameters, None
+            return from_function(model, frame, outcome, parameters, thresholds or {}, by), parameters, None
     if outcome is not None or thresholds is not None:
         raise ValueError("outcome and thresholds are for a function; a formula shows them itself")
     curve = ready_made(model, frame.names) if start is None else None
@@ -55,6 +61,7 @@ def nonlinear_method(
     model: Any,
     frame: Frame,
     options: VcovOptions,
+    by: Any,
     start: Any,
     outcome: str | None = None,
     starts: Any = None,
@@ -73,7 +80,7 @@ def nonlinear_method(
     listed, fixed = _listed(starts), fixed or {}
     if start is None and listed:
         start, *listed = listed
-    equation, parameters, curve = _read_model(model, frame, start, fixed, outcome, thresholds)
+    equation, parameters, curve = _read_model(model, frame, start, fixed, outcome, thresholds, by)
     limits = parameters.limits(bounds)
     for name, value in fixed.items():
         limits[:, parameters.positions(name)] = np.ravel(value)
@@ -149,6 +156,6 @@ def nls(
     options = VcovOptions(vcov, cluster, lags, declare_time(frame, time, unit, by))
     stopping = Stopping.of(tol, max_steps, max_iterations)
     method = nonlinear_method(
-        model, frame, options, start, outcome, starts, bounds, fixed, thresholds, trim, seed, *stopping
+        model, frame, options, by, start, outcome, starts, bounds, fixed, thresholds, trim, seed, *stopping
     )
     return fit_formula(method, data, frame, weights, freq_weights, by, progress)

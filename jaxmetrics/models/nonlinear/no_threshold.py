@@ -6,11 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import null_space
 
 from jaxmetrics.core._regression import Regression, with_residuals
-from jaxmetrics.inference.hypotheses import HypothesisTest
+from jaxmetrics.inference.hypotheses import HypothesisTest, wald
+from jaxmetrics.inference.sandwich import Covariance
 from jaxmetrics.inference.threshold import Threshold, sup_test
-from jaxmetrics.models.nonlinear.search import Search
+from jaxmetrics.models.nonlinear.search import Search, even_grid
 
 _MOST_CANDIDATES, _FEWEST_CANDIDATES = 100, 20
 _MOST_SCORES = 10_000_000
@@ -30,17 +32,31 @@ class NoThreshold(NamedTuple):
     """Orthonormal, for parameters in their `units`."""
     units: np.ndarray
 
-    def implies_part_of(self, rows: np.ndarray, values: np.ndarray) -> bool:
-        """Whether some combination of the restrictions `rows @ theta = values` follows from it."""
-        orthonormal, triangle = np.linalg.qr((rows * self.units).T)
-        free = orthonormal.T - orthonormal.T @ self.rows.T @ self.rows
-        misses = np.linalg.solve(triangle.T, rows @ self.point - values)
-        return bool(np.linalg.matrix_rank(np.column_stack([free, misses]), 10 * _NEGLIGIBLE) < len(rows))
+    def _implied(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """The combinations of the restrictions `rows @ theta = values` that follow from it, as rows."""
+        mixes = np.linalg.inv(np.linalg.qr((rows * self.units).T).R.T)
+        orthonormal = mixes @ (rows * self.units)
+        free = orthonormal - orthonormal @ self.rows.T @ self.rows
+        axes, sizes, _ = np.linalg.svd(np.column_stack([free, mixes @ (rows @ self.point - values)]))
+        return axes.T[sizes < 10 * _NEGLIGIBLE] @ mixes
 
     @property
     def zeros(self) -> np.ndarray:
         """For each parameter, whether it is zero without a threshold."""
-        return np.array([self.implies_part_of(row[None], np.zeros(1)) for row in np.eye(len(self.point))])
+        return np.array([len(self._implied(row[None], np.zeros(1))) > 0 for row in np.eye(len(self.point))])
+
+    def pvalue_of(
+        self, rows: np.ndarray, values: np.ndarray, gaps: np.ndarray, covariance: Covariance
+    ) -> float | None:
+        """For restrictions that miss by `gaps`, if it implies some. The rest may reject too (Bonferroni)."""
+        if not len(implied := self._implied(rows, values)):
+            return None
+        if len(implied) == len(rows):
+            return self.test.pvalue
+        directions = rows @ covariance.basis
+        rest = null_space(np.nan_to_num(implied @ directions @ covariance.meat @ directions.T)).T
+        other = wald("", covariance, rest @ directions, rest @ gaps)
+        return float(np.min([1, 2 * self.test.pvalue, 2 * other.pvalue]))
 
 
 def _beyond(null: Regression, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -109,14 +125,16 @@ class ThresholdTests:
         return point
 
     def _alternatives(self, removed: Sequence[int]) -> list[dict[int, float]]:
-        """One threshold at a time comes back, at each of an even grid of its candidates."""
-        count = np.clip(_MOST_SCORES // len(self.search.y), _FEWEST_CANDIDATES, _MOST_CANDIDATES)
-        alternatives = []
-        for k in removed:
-            candidates = self.thresholds[k].profile.candidates
-            grid = np.unique(np.quantile(candidates, np.linspace(0, 1, count), method="nearest"))
+        """Each threshold comes back alone, and all of them together, on even grids of their candidates."""
+        count = int(np.clip(_MOST_SCORES // len(self.search.y), _FEWEST_CANDIDATES, _MOST_CANDIDATES))
+        grids = {k: self.thresholds[k].profile.candidates for k in removed}
+        together = even_grid(list(grids.values()), 2 * count) if len(removed) > 1 else ()
+        alternatives = [dict(zip(removed, places, strict=True)) for places in together]
+        for k, candidates in grids.items():
             others = self._removals([other for other in removed if other != k])
-            alternatives += [places | {k: value} for places in others for value in grid]
+            alternatives += [
+                places | {k: value} for places in others for (value,) in even_grid([candidates], count)
+            ]
         return alternatives
 
     def _without(self, removed: Sequence[int], covariance: str) -> NoThreshold:
@@ -148,11 +166,11 @@ class ThresholdTests:
         )
 
     def of_all_and_each(self, covariance: str) -> dict[str | None, NoThreshold]:
-        """By name, and all of them under `None`. One's test rejects only if that of all does."""
+        """By name, and all of them under `None`. Where the test of all is the weaker, it stands for one's."""
         joint = self._without(list(self.thresholds), covariance)
         found: dict[str | None, NoThreshold] = {None: joint}
         for k in self.thresholds:
             own = self._without([k], covariance) if len(self.thresholds) > 1 else joint
-            test = dataclasses.replace(own.test, pvalue=float(np.maximum(own.test.pvalue, joint.test.pvalue)))
+            test = joint.test if joint.test.pvalue > own.test.pvalue else own.test
             found[self.search.function.parameters.names[k]] = own._replace(test=test)
         return found

@@ -1,7 +1,8 @@
 """The searches of a nonlinear fit: from one start, from several, and over thresholds."""
 
 import dataclasses
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from jaxmetrics.models.samples.sample import Sample
 
 _RESCUE_STARTS = 32
 _CANDIDATES_PER_ROUND = 256
+_JOINT_CANDIDATES = 1024
 _ALL_CANDIDATES_UP_TO = 2048
 _WORTH_A_LOOK = 40
 """A likelihood ratio so far beyond any critical value that nothing near it can be in the interval."""
@@ -36,6 +38,16 @@ def scattered(start: np.ndarray, limits: np.ndarray, count: int, seed: int) -> n
     points[:, boxed] = rng.uniform(limits[0, boxed], limits[1, boxed], points[:, boxed].shape)
     points[0] = start
     return np.clip(points, *limits)
+
+
+def even_grid(candidates: Sequence[np.ndarray], most: int) -> np.ndarray:
+    """A row for each combination of evenly ranked values, one from each set of `candidates`."""
+    shares = np.linspace(0, 1, max(2, int(most ** (1 / len(candidates)))))
+    return np.array(
+        list(
+            itertools.product(*(np.unique(np.quantile(own, shares, method="nearest")) for own in candidates))
+        )
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,10 +72,9 @@ class Search:
                 pad(self.X),
                 pad(self.y),
                 bounds=bounds,
-                tol=self.tol,
                 max_steps=self.max_iterations,
                 row_wise=self.function.row_wise,
-                **{"weights": weights} | options,
+                **{"weights": weights, "tol": self.tol} | options,
             )
 
     def reweighted(self, start: np.ndarray, limits: np.ndarray, multipliers: Any) -> core.Solution:
@@ -71,7 +82,10 @@ class Search:
         xp, weights = namespace(multipliers), self.function.pad(self.sample.weights, "constant")
         spare = [(0, 0)] * (multipliers.ndim - 1) + [(0, len(weights) - len(self.y))]
         padded = xp.pad(multipliers, spare)
-        return self._solve(core.nls, start, limits, weights=padded * xp.broadcast_to(weights, padded.shape))
+        # A loose tolerance would leave draws at the estimate that they start from.
+        return self._solve(
+            core.nls, start, limits, weights=padded * xp.broadcast_to(weights, padded.shape), tol=None
+        )
 
     def from_starts(self, starts: np.ndarray, limits: np.ndarray) -> Found:
         if len(starts) == 1:
@@ -86,8 +100,8 @@ class Search:
             return found
         again = self.from_starts(scattered(np.clip(starts[0], *limits), limits, _RESCUE_STARTS, seed), limits)
         if again.solution.loss < found.solution.loss * (1 + 1e-6 if again.solution.converged else 1 - 1e-3):
-            return again._replace(starts=len(starts) + _RESCUE_STARTS - 1)
-        return found
+            found = again
+        return found._replace(starts=len(starts) + _RESCUE_STARTS - 1)
 
     def _profile(
         self, start: np.ndarray, limits: np.ndarray, k: int, candidates: np.ndarray
@@ -128,13 +142,34 @@ class Search:
             )
         return values
 
+    def _best_of_grid(
+        self,
+        start: np.ndarray,
+        limits: np.ndarray,
+        columns: Mapping[int, int],
+        grids: Mapping[int, np.ndarray],
+    ) -> np.ndarray:
+        """Thresholds of one variable keep the order that they have in `start`."""
+        places = even_grid(list(grids.values()), _JOINT_CANDIDATES)
+        points = np.tile(start, (len(places) + 1, 1))
+        points[1:, list(grids)] = places
+        for low, high in itertools.permutations(grids, 2):
+            if columns[low] == columns[high] and start[low] < start[high]:
+                points = points[points[:, low] < points[:, high]]
+        held = np.isin(np.arange(len(start)), list(grids))
+        return self._solve(core.nls_multistart, np.clip(points, *limits), limits, hold=held).coef
+
     def over_thresholds(
         self, start: np.ndarray, limits: np.ndarray, columns: Mapping[int, int], trim: float
     ) -> tuple[np.ndarray, dict[int, Profile]]:
-        """Profile each threshold with the others held, in turn, until none moves."""
+        """From the best of a joint grid, profile each with the others held, in turn, until none moves."""
         grids = {k: self.candidates(column, limits[:, k], trim) for k, column in columns.items()}
         profiles: dict[int, Profile] = {}
-        theta, unmoved, turn = start, 0, 0
+        theta, unmoved, turn = (
+            self._best_of_grid(start, limits, columns, grids) if len(grids) > 1 else start,
+            0,
+            0,
+        )
         while unmoved < len(grids):
             k = list(grids)[turn % len(grids)]
             others = np.isin(np.arange(len(start)), list(grids)) & (np.arange(len(start)) != k)

@@ -27,12 +27,15 @@ class Descent:
     def _loss(self, fitted: np.ndarray) -> float:
         return float(np.nan_to_num(sum_of_checks(self.y - fitted, self.tau, self.weights), nan=np.inf))
 
-    def _size(self, values: np.ndarray) -> np.ndarray:
-        return np.average(np.abs(values), 0, self.weights)
+    def _sizes(self, columns: np.ndarray) -> np.ndarray:
+        return np.average(np.abs(columns), 0, self.weights)
+
+    def _size(self, values: np.ndarray) -> float:
+        return float(self._sizes(values))
 
     def _step(self, coef: np.ndarray, fitted: np.ndarray, jacobian: np.ndarray, radius: float) -> np.ndarray:
         """No parameter moves the fitted values by more than `radius` on average."""
-        sizes, p = self._size(jacobian), len(coef)
+        sizes, p = self._sizes(jacobian), len(coef)
         sizes = np.where(sizes > 0, sizes, 1)
         # A pair of heavy rows costs the same anywhere between them, and much more outside.
         walls = np.minimum(radius, np.abs(self.limits[::-1] - coef) * sizes).ravel()
@@ -79,7 +82,7 @@ class Descent:
                     moved = min(moved, back, key=lambda point: self._loss(point[1]))
                 if (gain := (loss - self._loss(moved[1])) / predicted) > 0:
                     coef, fitted, jacobian = moved
-                reach = np.abs(step * self._size(jacobian)).max()
+                reach = np.abs(step * self._sizes(jacobian)).max()
                 radius = min(reach, radius) * (2 if gain > 0.75 else 1 if gain > 0.25 else 0.25)
                 continue
             if predicted <= _FLAT * radius * self.weights.sum() and radius > 1e-9 * widest:

@@ -84,7 +84,7 @@ def quantreg(
     if start is not None or nonlinear or is_curve:
         if lam is not None:
             raise ValueError("lam is for linear quantile functions")
-        mean = nonlinear_method(formula, Frame(data), VcovOptions(), start, **nonlinear)
+        mean = nonlinear_method(formula, Frame(data), VcovOptions(), by, start, **nonlinear)
         method = NonlinearQuantile(mean.formula, options, taus, labels, mean)
     elif lam is not None:
         lams = _distinct("lam", lam)
