@@ -19,9 +19,9 @@ from statsmodels.stats.outliers_influence import variance_inflation_factor
 import jaxmetrics as jm
 from benchmarks.contenders import formula_and_frame
 from jaxmetrics import core, inference, losses, sklearn
-from jaxmetrics.models.formulas.frames import Frame
-from jaxmetrics.models.samples.problem import linear_problem
-from jaxmetrics.models.samples.vcov import VcovOptions
+from jaxmetrics.data.formulas.frames import Frame
+from jaxmetrics.data.problem import linear_problem
+from jaxmetrics.data.vcov import VcovOptions
 
 _DRAWS = _STARTS = 20
 _MOST_ROWS_FOR_HIGHS = 10_000

@@ -7,6 +7,7 @@ from pathlib import Path
 import jaxmetrics as jm
 from jaxmetrics import core, inference, losses, sklearn
 from jaxmetrics.models.fits.bootstrap import Bootstrap
+from jaxmetrics.models.fits.several import Several
 from jaxmetrics.models.linear.double_selection import DoubleSelectionFit
 from jaxmetrics.models.linear.fit import LinearFit
 from jaxmetrics.models.linear.gls_fit import GLSFit
@@ -15,12 +16,14 @@ from jaxmetrics.models.nonlinear.network_fit import NetworkFit
 from jaxmetrics.models.penalized.fit import PenalizedFit
 from jaxmetrics.models.quantile.fit import QuantileFit
 from jaxmetrics.models.quantile.process import QuantileProcess
+from jaxmetrics.models.smooth.fit import LossFit
+from jaxmetrics.models.smooth.huber import HuberFit
 from jaxmetrics.report.table import Table
 
 PAGE = Path(__file__).with_name("api.md")
 RESULTS = [
     *(jm.Fit, LinearFit, GLSFit, DoubleSelectionFit, NonlinearFit, NetworkFit, PenalizedFit),
-    *(QuantileFit, QuantileProcess, jm.Grouped, Bootstrap, Table),
+    *(LossFit, HuberFit, Several, QuantileFit, QuantileProcess, jm.Grouped, Bootstrap, Table),
 ]
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxmetrics import core
 from jaxmetrics.models.nonlinear.neural_net import neural_net
+from jaxmetrics.runtime.faults import InputError
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin
@@ -28,7 +29,7 @@ class _Linear(RegressorMixin, BaseEstimator):
         X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
         weights = np.ones(len(y)) if sample_weight is None else np.asarray(sample_weight, float)
         if weights.shape != y.shape:
-            raise ValueError(f"sample_weight must have shape {y.shape}; got {weights.shape}")
+            raise InputError(f"sample_weight must have shape {y.shape}; got {weights.shape}")
         # A search over folds and feature sets meets many small shapes. Zeros give them one compilation.
         n, p = X.shape
         rows, columns = max(_LEAST_ROWS, n), p + (-p % _COLUMN_STEP if X.size < _SMALL else 0)

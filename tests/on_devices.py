@@ -15,7 +15,7 @@ from support import ESTIMATORS, close, curved_mean, regression
 
 import jaxmetrics as jm
 from jaxmetrics import core
-from jaxmetrics.core import _shards
+from jaxmetrics.estimators import shards
 
 ROWS = 4000
 
@@ -27,7 +27,7 @@ def sharded(mesh, array):
 
 
 def check_rows_stay_on_their_devices(mesh, X, y, weights):
-    original, sizes = _shards._on_shards, []
+    original, sizes = shards._on_shards, []
 
     def watched(*arguments):
         program = original.lower(*arguments).as_text()
@@ -38,7 +38,7 @@ def check_rows_stay_on_their_devices(mesh, X, y, weights):
         sizes.append(max(np.prod(list(map(int, shape.split("x")))) for shape in shapes))
         return original(*arguments)
 
-    _shards._on_shards = watched
+    shards._on_shards = watched
     fits = [
         lambda X, y, w: core.ols(X, y, weights=w),
         lambda X, y, w: core.lasso(X, y, [0.1, 0.01], weights=w),
@@ -51,7 +51,7 @@ def check_rows_stay_on_their_devices(mesh, X, y, weights):
         close(spread.loss, single.loss, 1e-12)
     assert len(sizes) == len(fits)
     assert max(sizes) <= mesh.size * (X.shape[1] + 2) ** 2
-    _shards._on_shards = original
+    shards._on_shards = original
     with pytest.raises(ValueError, match=r"1 row\(s\) hold NaN"):
         core.ols(sharded(mesh, X), sharded(mesh, np.append(y[1:], np.nan)))
 

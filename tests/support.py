@@ -4,10 +4,12 @@ import json
 import os
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.optimize import linprog
+from tobit import tobit_on_arrays
 
 from jaxmetrics import core
 
@@ -27,13 +29,35 @@ def rising_variances(power):
     return jnp.arange(1.0, 61) ** power
 
 
-# Each takes (X, y, weights), for X from `regression` with four columns. The LASSO is the elastic net's code.
-ESTIMATORS = {
-    "ols": lambda X, y, w=None: core.ols(X, y, weights=w),
-    "nls": lambda X, y, w=None: core.nls(curved_mean, np.zeros(4), X, y, weights=w),
+def log_cosh(b, X, y):
+    return jnp.logaddexp(y - X @ b, X @ b - y)
+
+
+def _array(values):
+    return values if isinstance(values, jax.Array) else np.asanyarray(values)
+
+
+def _variances(X):
+    return 1 + (jnp if isinstance(X, jax.Array) else np).nan_to_num(X[:, 1] * 1.0) ** 2
+
+
+# Each takes (X, y, weights), for X from `regression` with four columns, and the options of a covariance.
+UNPENALIZED = {
+    "ols": lambda X, y, w=None, **o: core.ols(X, y, weights=w, **o),
+    "gls": lambda X, y, w=None, **o: core.gls(X, y, _variances(X), weights=w, **o),
+    "nls": lambda X, y, w=None, **o: core.nls(curved_mean, np.zeros(4), X, y, weights=w, **o),
+    "quantreg": lambda X, y, w=None, **o: core.quantreg(X, y, np.array([0.31, 0.77]), weights=w, **o),
+    "poisson": lambda X, y, w=None, **o: core.poisson(X, 20 + _array(y), weights=w, **o),
+    "logit": lambda X, y, w=None, **o: core.logit(X, 0.5 + _array(y) / 40, weights=w, **o),
+    "huber": lambda X, y, w=None, **o: core.huber(X, y, weights=w, **o),
+    "expectile": lambda X, y, w=None, **o: core.expectile(X, y, np.array([0.2, 0.7]), weights=w, **o),
+    "minimize": lambda X, y, w=None, **o: core.minimize(log_cosh, np.zeros(4), X, y, weights=w, **o),
+    "tobit": lambda X, y, w=None, **o: tobit_on_arrays(X, y, weights=w, **o),
+}
+# The LASSO is the elastic net's code.
+ESTIMATORS = UNPENALIZED | {
     "ridge": lambda X, y, w=None: core.ridge(X[:, 1:], y, np.array([0.1, 1.0]), weights=w),
     "elastic_net": lambda X, y, w=None: core.elastic_net(X[:, 1:], y, np.array([0.02, 0.3]), 0.6, weights=w),
-    "quantreg": lambda X, y, w=None: core.quantreg(X, y, np.array([0.31, 0.77]), weights=w),
 }
 every_estimator = pytest.mark.parametrize("fit", ESTIMATORS.values(), ids=ESTIMATORS)
 

@@ -10,19 +10,20 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmetrics._arguments import checked, namespace, nan_if, nonnegative, real_array, shaped
-from jaxmetrics._execution import in_transformation
-from jaxmetrics._precision import full_precision
-from jaxmetrics.core import _folds
-from jaxmetrics.core._data import Data, on_device
-from jaxmetrics.core._fitting import conclude, fit_batch
-from jaxmetrics.core._moments import Moments, moments_by_part, pose_parts
-from jaxmetrics.core._penalized import penalized_arguments
-from jaxmetrics.core._shards import condensed_by_part, linear_shards
-from jaxmetrics.core._standardize import Options, Outcome, fits_gram, pose, standardize
-from jaxmetrics.core.ridge import RIDGE
-from jaxmetrics.core.solution import Solution
-from jaxmetrics.solvers.batching import batch_map
+from jaxmetrics.estimators.data import Data, on_device
+from jaxmetrics.estimators.fitting import conclude, fit_batch
+from jaxmetrics.estimators.penalized import folds as folding
+from jaxmetrics.estimators.penalized.moments import Moments, moments_by_part, pose_parts
+from jaxmetrics.estimators.penalized.ridge import Ridge
+from jaxmetrics.estimators.penalized.solution import penalized_arguments
+from jaxmetrics.estimators.penalized.standardize import Options, Outcome, fits_gram, pose, standardize
+from jaxmetrics.estimators.shards import condensed_by_part, linear_shards
+from jaxmetrics.estimators.solution import Solution
+from jaxmetrics.runtime.arguments import checked, namespace, nan_if, nonnegative, real_array, shaped
+from jaxmetrics.runtime.batching import batch_map
+from jaxmetrics.runtime.execution import in_transformation
+from jaxmetrics.runtime.faults import InputError
+from jaxmetrics.runtime.precision import full_precision
 
 GRID_SIZE = 100
 LEAVE_ONE_OUT = "loo"
@@ -78,7 +79,7 @@ def _grids_from_moments(moments: Moments, options: Options, ratios: Array, rows:
 
 
 @jax.jit
-def _grids_from_rows(data: _folds.Arrays, options: Options, ratios: Array, rows: Array) -> Array:
+def _grids_from_rows(data: folding.Arrays, options: Options, ratios: Array, rows: Array) -> Array:
     outcome = pose(standardize(data[0], data[2], options), *data[:2], options)
     return _grids(outcome, ratios, rows, options.penalty_factor is None)
 
@@ -86,7 +87,7 @@ def _grids_from_rows(data: _folds.Arrays, options: Options, ratios: Array, rows:
 def _arguments(X: Any, y: Any, weights: Any, l1_ratio: Any, *settings: Any) -> tuple[Data, Options, Any, Any]:
     data, options, invalid = penalized_arguments(X, y, weights, Options(1.0, 0.5, *settings))
     if data.batched:
-        raise ValueError("y and weights must be vectors here; batch them with vmap")
+        raise InputError("y and weights must be vectors here; batch them with vmap")
     ratios = shaped("l1_ratio", l1_ratio, (), ("R",)).reshape(-1)
     ratios, bad = checked("l1_ratio", ratios, data.dtype, lambda r: (r >= 0) & (r <= 1), "from 0 to 1")
     return data, options, ratios, invalid | bad.any()
@@ -98,7 +99,7 @@ def _used_rows(y: Any, weights: Any) -> np.ndarray:
     return np.asarray(real_array("weights", weights)) > 0
 
 
-def _arrays(data: Data) -> _folds.Arrays:
+def _arrays(data: Data) -> folding.Arrays:
     X, y, weights = (jnp.asarray(array, data.dtype) for array in on_device(data)[:3])
     return X, y, weights
 
@@ -127,7 +128,7 @@ def penalty_grid(
 
 
 def _by_folds(
-    data: Data, options: Options, lam: Any, ratios: Any, is_ridge: bool, folds: _folds.Folds, factor_of: Any
+    data: Data, options: Options, lam: Any, ratios: Any, is_ridge: bool, folds: folding.Folds, factor_of: Any
 ) -> tuple[Any, ...]:
     """The grids, the folds' squared errors `(R, K, L)` and weights, and the paths, the whole's last."""
     (n, p), count, xp = data.x.shape, folds.training.shape[1], namespace(data.weights)
@@ -135,11 +136,11 @@ def _by_folds(
     fit: Any
     shared: Any
     if not in_transformation() and fits_gram(n, p) and count * p**2 <= max(3 * n * p, _SMALL_MOMENTS):
-        fit, shared = _folds.fit_from_moments, jax.device_put(moments_by_part(data, folds.parts))
+        fit, shared = folding.fit_from_moments, jax.device_put(moments_by_part(data, folds.parts))
         lam = _grids_from_moments(shared, options, ratios, rows) if lam is None else lam
     else:
         arrays = _arrays(data)
-        fit, shared = _folds.fit_from_rows, (np.pad(folds.parts, (0, len(arrays[1]) - n)), arrays)
+        fit, shared = folding.fit_from_rows, (np.pad(folds.parts, (0, len(arrays[1]) - n)), arrays)
         lam = _grids_from_rows(arrays, options, jax.lax.stop_gradient(ratios), rows) if lam is None else lam
     training, tested = np.vstack([folds.training, np.ones(count, bool)]), np.append(folds.tested, 0)
     ratio, fold = np.divmod(np.arange(len(ratios) * len(tested)), len(tested))
@@ -150,7 +151,7 @@ def _by_folds(
         factors = np.array([*own, options.penalty_factor])[fold]
     items = (training[fold], tested[fold], lam[ratio], ratios[ratio], factors)
     heavy = p > _FEW_COLUMNS or len(fold) <= _FEW_PATHS
-    results = batch_map(_folds.fold_fitter(fit, is_ridge), items, shared, options, heavy=heavy)
+    results = batch_map(folding.fold_fitter(fit, is_ridge), items, shared, options, heavy=heavy)
     paths, squares = jax.tree.map(
         lambda leaf: leaf.reshape(len(ratios), len(tested), *leaf.shape[1:]), results
     )
@@ -168,10 +169,10 @@ def _by_rows(data: Data, options: Options, lam: Any, ratios: Any) -> tuple[Any, 
         _grids_from_rows(arrays, options, ratios, (data.weights > 0).sum()) if lam is None else lam
     )
     options, sizes = options._replace(lam=lam[0], l1_ratio=ratios[0]), np.asarray(weights)
-    errors = np.asarray(_folds.leave_one_out(standardize(X, weights, options), X, y, options))
+    errors = np.asarray(folding.leave_one_out(standardize(X, weights, options), X, y, options))
     if not np.isfinite(errors).all():
-        raise ValueError("leave-one-out is undefined, since a row is fitted exactly; use a lam above zero")
-    path = jax.device_get(fit_batch(RIDGE, data._replace(x=X, y=y, weights=weights), options))
+        raise InputError("leave-one-out is undefined, since a row is fitted exactly; use a lam above zero")
+    path = jax.device_get(fit_batch(Ridge(options), data._replace(x=X, y=y, weights=weights)))
     return (
         lam,
         (errors**2 * sizes).T[None, sizes > 0],
@@ -220,8 +221,8 @@ def cross_validate(
         folds = np.arange(np.size(y)) if isinstance(folds, str) and folds == LEAVE_ONE_OUT else folds
     elif shards := linear_shards(X, y, weights):
         if isinstance(folds, str):
-            raise ValueError(f"with sharded rows, folds must be a count or a label per row; got {folds!r}")
-        parts = _folds.make_folds(folds, _used_rows(y, weights), seed, ordered).parts
+            raise InputError(f"with sharded rows, folds must be a count or a label per row; got {folds!r}")
+        parts = folding.make_folds(folds, _used_rows(y, weights), seed, ordered).parts
         X, y, weights, folds = condensed_by_part(shards, X, y, weights, parts)
     data, options, ratios, invalid = _arguments(
         X, y, weights, l1_ratio, penalty_factor, intercept, standardize
@@ -231,10 +232,10 @@ def cross_validate(
         lam, bad = nonnegative("lam", shaped("lam", lam, (), ("L",)).reshape(-1), data.dtype)
         lam, invalid = xp.tile(lam[None], (len(ratios), 1)), invalid | bad.any()
     if not isinstance(folds, str):
-        split = _folds.make_folds(folds, _used_rows(data.y, weights), seed, ordered)
+        split = folding.make_folds(folds, _used_rows(data.y, weights), seed, ordered)
         lam, squares, sizes, paths = _by_folds(data, options, lam, ratios, is_ridge, split, factor_of)
     elif folds != LEAVE_ONE_OUT or not is_ridge or len(ratios) > 1 or ordered or in_transformation():
-        raise ValueError(
+        raise InputError(
             f'folds="loo" is for unordered ridge (l1_ratio=0) outside a transformation; got {folds!r}'
         )
     else:

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxmetrics._arguments import namespace, nonnegative, shaped
-from jaxmetrics._precision import full_precision
-from jaxmetrics.core._data import checked_linear_data
 from jaxmetrics.core.quantreg import quantreg
-from jaxmetrics.core.solution import Solution
+from jaxmetrics.estimators.data import checked_linear_data
+from jaxmetrics.estimators.solution import Solution
+from jaxmetrics.runtime.arguments import namespace, nonnegative, shaped
+from jaxmetrics.runtime.faults import InputError
+from jaxmetrics.runtime.precision import full_precision
 
 
 @full_precision("X", "y")
@@ -35,7 +36,7 @@ def quantreg_lasso(
     """
     data = checked_linear_data(X, y, weights, needs_more_rows=False)
     if data.batched:
-        raise ValueError("y and weights must be vectors here; batch them with vmap")
+        raise InputError("y and weights must be vectors here; batch them with vmap")
     xp, p = namespace(*data[:3], lam, penalty_factor), data.x.shape[1]
     X, y, weights = (xp.asarray(array, data.dtype) for array in data[:3])
     lam, bad_lam = nonnegative("lam", shaped("lam", lam, (), ("L",)), data.dtype)

@@ -11,18 +11,20 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
-from jaxmetrics._arguments import checked_count, namespace, nonnegative, reject
-from jaxmetrics._execution import in_transformation
-from jaxmetrics._precision import full_precision
-from jaxmetrics._progress import progress_bar
-from jaxmetrics.core._fitting import conclude
-from jaxmetrics.core._parameters import checked_starts, split_start, spread
-from jaxmetrics.core._program import Program
-from jaxmetrics.core._stopping import Stopping
-from jaxmetrics.core.nls import checked_data, trace_on
-from jaxmetrics.core.solution import Solution
+from jaxmetrics.estimators.fitting import conclude
+from jaxmetrics.estimators.functions.program import Program
+from jaxmetrics.estimators.functions.tracing import trace_mean
+from jaxmetrics.estimators.nls import checked_data, trace_on
+from jaxmetrics.estimators.parameters import checked_starts, split_start, spread
+from jaxmetrics.estimators.solution import Solution
+from jaxmetrics.estimators.stopping import Stopping
+from jaxmetrics.runtime.arguments import checked_count, namespace, nonnegative, reject
+from jaxmetrics.runtime.batching import batch_map
+from jaxmetrics.runtime.execution import in_transformation
+from jaxmetrics.runtime.faults import InputError
+from jaxmetrics.runtime.precision import full_precision
+from jaxmetrics.runtime.progress import progress_bar
 from jaxmetrics.solvers import training
-from jaxmetrics.solvers.batching import batch_map
 from jaxmetrics.solvers.status import Status
 
 GAUSS_NEWTON, ADAM = "gauss-newton", "adam"
@@ -106,17 +108,17 @@ def choose_optimizer(optimizer: Any, rows: int, parameters: int) -> Any:
         )
         return GAUSS_NEWTON if small else ADAM
     if optimizer not in (GAUSS_NEWTON, ADAM) and not hasattr(optimizer, "update"):
-        raise ValueError(f"optimizer must be {GAUSS_NEWTON!r}, {ADAM!r} or one from optax; got {optimizer!r}")
+        raise InputError(f"optimizer must be {GAUSS_NEWTON!r}, {ADAM!r} or one from optax; got {optimizer!r}")
     return optimizer
 
 
 def held_out_rows(holdout: Any, n: int, seed: int) -> np.ndarray:
     if np.ndim(holdout):
         if (mask := np.asarray(holdout)).shape != (n,) or not np.isin(mask, (0, 1)).all() or mask.all():
-            raise ValueError(f"holdout must be a share, or true for some of {n} rows; got shape {mask.shape}")
+            raise InputError(f"holdout must be a share, or true for some of {n} rows; got shape {mask.shape}")
         return mask.astype(bool)
     if not 0 <= holdout < 1:
-        raise ValueError(f"holdout must be at least 0 and below 1; got {holdout}")
+        raise InputError(f"holdout must be at least 0 and below 1; got {holdout}")
     return np.random.default_rng(seed).permutation(n) < min(np.ceil(holdout * n), n - 1)
 
 
@@ -195,7 +197,7 @@ def train(
     data, steps = checked_data(x, y, weights), Stopping.of(None, max_steps, max_iterations).max_steps
     n = data.y.shape[-1]
     if data.batched or any(leaf.shape[:1] != (n,) for leaf in jax.tree.leaves(data.x)):
-        raise ValueError(f"y, weights and every array in x must have {n} rows, on their first axis")
+        raise InputError(f"y, weights and every array in x must have {n} rows, on their first axis")
     if not isinstance(starts, list) or not starts:
         raise TypeError(f"starts must be a list with a start for each run; got {type(starts).__name__}")
     join, xp = split_start(starts[0])[1], namespace()
@@ -208,7 +210,9 @@ def train(
     )
 
     one_row = data._replace(x=jax.tree.map(lambda leaf: leaf[:1], data.x), y=data.y[:1])
-    one_row, program, constants = trace_on(mean, join, like, one_row)
+    one_row, program, constants = trace_on(
+        lambda x: trace_mean(mean, join, like, x, one_row.y.shape), one_row
+    )
     data = data._replace(x=jax.tree.map(lambda leaf, row: leaf.astype(row.dtype), data.x, one_row.x))
     held_out = held_out_rows(holdout, n, seed)
     optimizer = choose_optimizer(optimizer, n - held_out.sum(), len(decay))

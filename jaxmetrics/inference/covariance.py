@@ -5,40 +5,15 @@ from typing import Any
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxmetrics._arguments import checked, namespace, nan_if, reject, shaped
-from jaxmetrics._precision import full_precision
-from jaxmetrics.core._data import checked_linear_data
-from jaxmetrics.core._groups import Groups, checked_groups
-from jaxmetrics.core._regression import with_residuals
-from jaxmetrics.core.errors.known import prepare
-from jaxmetrics.core.gls import row_weights, whitened
-from jaxmetrics.inference.sandwich import Covariance, checked_kind, default_lags, sandwich
-
-
-def whole_numbers(name: str, values: Any, dtype: Any) -> tuple[Any, Any]:
-    expected = "whole and zero or more"
-    return checked(name, values, dtype, lambda v: (v >= 0) & (v < np.inf) & (v == v.round()), expected)
-
-
-def _groupings(cluster: Any, n: int) -> list[Groups]:
-    if cluster is None:
-        return []
-    if isinstance(cluster, list | tuple) and len(cluster) and np.ndim(cluster[0]):
-        return [groups for part in cluster for groups in _groupings(part, n)]
-    if np.ndim(cluster) == 2:
-        return _groupings(list(namespace(cluster).asarray(cluster).T), n)
-    return [checked_groups("cluster", cluster, n)]
-
-
-def _periods(time: Any, counts: Any) -> tuple[Any, Any]:
-    xp, used = namespace(counts), counts > 0
-    if time is None:
-        return xp.cumsum(used), False
-    time = xp.asarray(shaped("time", time, counts.shape))
-    fractional = reject(used & (time != time.round()), lambda: "time must hold whole numbers of periods")
-    ordered = xp.sort(xp.where(used, time, time.max() + 1 + xp.arange(len(time))))
-    repeats = reject(xp.diff(ordered) == 0, lambda: "time must not repeat")
-    return xp.where(used, time, 0).astype(int), fractional.any() | repeats.any()
+from jaxmetrics.estimators.data import checked_linear_data
+from jaxmetrics.estimators.errors.known import prepare
+from jaxmetrics.estimators.gls import row_weights, whitened
+from jaxmetrics.estimators.linearization import with_residuals
+from jaxmetrics.inference.request import Request, whole_numbers
+from jaxmetrics.inference.sandwich import Covariance
+from jaxmetrics.runtime.arguments import namespace, shaped
+from jaxmetrics.runtime.faults import InputError
+from jaxmetrics.runtime.precision import full_precision
 
 
 @full_precision("X", "resid", compiles=False)
@@ -76,14 +51,13 @@ def covariance(
            [-0.6,  0.4]])
     """
     if sum(option is not None for option in (weights, freq_weights, omega)) > 1:
-        raise ValueError("give at most one of weights, freq_weights and omega")
+        raise InputError("give at most one of weights, freq_weights and omega")
     X = shaped("X", X, ("n", "p"))
     n = len(X)
     resid = shaped("resid", resid, (n,), because=", an entry per row of X")
     given = weights if freq_weights is None else freq_weights
     given = None if given is None else shaped("weights", given, (n,), because=", an entry per row of X")
-    clusters = _groupings(cluster, n)
-    kind = checked_kind(vcov, len(clusters), lags, freq_weights is not None)
+    request = Request.of(n, vcov, cluster, lags, time, freq_weights is not None)
 
     data = checked_linear_data(X, resid, given, needs_more_rows=True, outcome="resid")
     xp, invalid = namespace(X, resid, given), data.invalid
@@ -92,21 +66,12 @@ def covariance(
         errors = prepare(omega, n)
         X, resid, weights = whitened(errors, X), whitened(errors, resid), row_weights(errors, resid)
 
-    counts, periods = (weights > 0).astype(data.dtype), None
+    counts = (weights > 0).astype(data.dtype)
     if freq_weights is not None:
         counts, fractional = whole_numbers("freq_weights", weights, data.dtype)
         invalid |= fractional.any()
-    if kind == "HAC":
-        periods, bad_time = _periods(time, counts)
-        chosen = default_lags(counts.sum()) if lags is None else shaped("lags", lags, ())
-        lags, bad_lags = whole_numbers("lags", chosen, data.dtype)
-        invalid |= bad_time | bad_lags
     fit = with_residuals(X, resid, weights, counts)
-    return _matrix(sandwich(fit, kind, clusters, periods, lags), fit.dropped, invalid)
-
-
-def _matrix(covariance: Covariance, dropped: Any, invalid: Any) -> Any:
-    return nan_if(invalid | dropped[:, None] | dropped[None, :], covariance.matrix)
+    return request.covariance(fit).voided(invalid).without(fit.dropped)
 
 
 @full_precision("X", compiles=False)
@@ -120,4 +85,4 @@ def ols_covariance(X: ArrayLike, omega: Any) -> Any:
     data = checked_linear_data(X, np.zeros(len(X), np.float32), None, needs_more_rows=True)
     fit = with_residuals(*(namespace(X).asarray(array, data.dtype) for array in data[:3]))
     meat = prepare(omega, len(X)).sandwiched(fit.X @ fit.basis)
-    return _matrix(Covariance(fit.basis, meat, fit.df_resid), fit.dropped, data.invalid)
+    return Covariance(fit.basis, meat, fit.df_resid).voided(data.invalid).without(fit.dropped)

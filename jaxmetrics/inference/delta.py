@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmetrics._execution import refuse_if_forked
-from jaxmetrics._precision import own_settings
+from jaxmetrics.runtime.execution import refuse_if_forked
+from jaxmetrics.runtime.faults import InputError
+from jaxmetrics.runtime.precision import own_settings
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -33,7 +34,7 @@ def linearize(function: Callable[[jax.Array], Any], coef: np.ndarray) -> tuple[n
     def twice(coef: jax.Array) -> tuple[jax.Array, jax.Array]:
         value = jnp.asarray(function(coef), float)
         if value.ndim > 1:
-            raise ValueError(
+            raise InputError(
                 f"the function must return a number, a vector or a dict; got shape {value.shape}"
             )
         return jnp.atleast_1d(value), value

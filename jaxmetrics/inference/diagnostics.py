@@ -4,21 +4,25 @@ import numpy as np
 from scipy import special
 from scipy.sparse import csr_array
 
-from jaxmetrics._memory import refuse_beyond_memory
-from jaxmetrics.core._regression import Regression, regress
+from jaxmetrics.estimators.linearization import Linearization
+from jaxmetrics.estimators.ols import regress
 from jaxmetrics.inference.hypotheses import HypothesisTest, chi2_test
-from jaxmetrics.solvers.staging import from_columns
+from jaxmetrics.runtime.arguments import namespace, nan_if
+from jaxmetrics.runtime.faults import InputError
+from jaxmetrics.runtime.memory import refuse_beyond_memory
+from jaxmetrics.runtime.padding import from_columns
+from jaxmetrics.runtime.types import Array
 
 _EXACT_BELOW = 100
 _FEW_TERMS = 200
 _ALTERNATIVES = {"greater": "positive", "less": "negative", "two-sided": "any"}
 
 
-def _whitened_resid(fit: Regression) -> np.ndarray:
+def _whitened_resid(fit: Linearization) -> np.ndarray:
     """The residual of one observation in each row, scaled to be at most one."""
     resid = fit.resid * np.sqrt(fit.weights / np.maximum(fit.counts, 1))
     if fit.df_resid <= 0 or fit.is_exact:
-        raise ValueError("the fit is exact, so it has no residuals to test")
+        raise InputError("the fit is exact, so it has no residuals to test")
     return resid / np.abs(resid).max()
 
 
@@ -28,23 +32,34 @@ def centered(X: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return shifted - weights @ shifted / weights.sum()
 
 
-def _variance_test(name: str, fit: Regression, Z: np.ndarray) -> HypothesisTest:
+def null_residuals(y: Array, constant: Array, weights: Array) -> Array:
+    return y - constant * ((weights * constant) @ y) / (weights @ constant**2)
+
+
+def r_squared(fit: Linearization, null_resid: Array, is_centred: Array | int) -> tuple[Array, Array]:
+    """And its adjusted form."""
+    total = fit.weights @ null_resid**2
+    r2 = namespace(total).maximum(1 - fit.rss / nan_if(total <= 0, total), 0)
+    return r2, 1 - (1 - r2) * (fit.nobs - is_centred) / nan_if(fit.df_resid <= 0, fit.df_resid)
+
+
+def _variance_test(name: str, fit: Linearization, Z: np.ndarray) -> HypothesisTest:
     """Koenker's n R-squared, from the squared residuals on `Z`, which holds a constant."""
     squares = centered(_whitened_resid(fit) ** 2, fit.counts)
     auxiliary = regress(Z, squares, fit.counts, fit.counts)[1]
     if auxiliary.rank < 2:
-        raise ValueError(f"the {name} test needs a regressor that varies")
+        raise InputError(f"the {name} test needs a regressor that varies")
     if auxiliary.df_resid <= 0:
-        raise ValueError(f"the {name} test needs more than {fit.nobs:.0f} rows for its {Z.shape[1]} terms")
+        raise InputError(f"the {name} test needs more than {fit.nobs:.0f} rows for its {Z.shape[1]} terms")
     statistic = fit.nobs * (1 - auxiliary.rss / (fit.counts @ squares**2))
     return chi2_test(f"{name} test that the variance is constant", statistic, auxiliary.rank - 1)
 
 
-def breusch_pagan(fit: Regression, Z: np.ndarray) -> HypothesisTest:
+def breusch_pagan(fit: Linearization, Z: np.ndarray) -> HypothesisTest:
     return _variance_test("Breusch-Pagan", fit, np.column_stack([np.ones(len(Z)), Z]))
 
 
-def white(fit: Regression, Z: np.ndarray) -> HypothesisTest:
+def white(fit: Linearization, Z: np.ndarray) -> HypothesisTest:
     """Breusch-Pagan on the columns of `Z`, their squares and their products."""
     # Dummies stay as they are, so that most of their products are plainly zero, and their squares repeats.
     is_dummy = ((Z == 0) | (Z == 1)).all(0) | ((Z == 0).mean(0) >= 0.5)
@@ -55,7 +70,7 @@ def white(fit: Regression, Z: np.ndarray) -> HypothesisTest:
     wanted = np.triu(filled @ filled.T > 0)
     np.fill_diagonal(wanted[1:, 1:], (columns[1:] ** 2 != columns[1:]).any(1))
     if (k := int(wanted.sum())) >= max(fit.nobs, _FEW_TERMS):
-        raise ValueError(f"the White test needs more than {fit.nobs:.0f} rows for its {k:,} terms")
+        raise InputError(f"the White test needs more than {fit.nobs:.0f} rows for its {k:,} terms")
     refuse_beyond_memory(f"the White test, with {k:,} terms,", k * (len(Z) + 6 * k), 'Give a formula "~ z"')
     products = from_columns(
         len(Z), k, lambda rows: (columns[:, rows][own] * columns[j, rows] for j, own in enumerate(wanted))
@@ -70,14 +85,14 @@ def rows_before(periods: np.ndarray, lag: int) -> tuple[np.ndarray, np.ndarray]:
     return earlier, periods[earlier] == periods - lag
 
 
-def breusch_godfrey(fit: Regression, periods: np.ndarray, order: int) -> HypothesisTest:
+def breusch_godfrey(fit: Linearization, periods: np.ndarray, order: int) -> HypothesisTest:
     """n R-squared from the residuals on the regressors and their own lags. A lag not observed is zero."""
     resid = _whitened_resid(fit)
     lags = [resid[rows] * found for rows, found in (rows_before(periods, k + 1) for k in range(order))]
     X = np.column_stack([fit.X * np.sqrt(fit.weights)[:, None], *lags])
     auxiliary = regress(X, resid, fit.counts, fit.counts)[1]
     if auxiliary.df_resid <= 0 or auxiliary.rank < fit.rank + order:
-        raise ValueError(f"too few rows have the earlier periods that a test of order {order} needs")
+        raise InputError(f"too few rows have the earlier periods that a test of order {order} needs")
     name = f"Breusch-Godfrey test of no serial correlation up to order {order}"
     return chi2_test(name, fit.nobs * (1 - auxiliary.rss / (resid @ resid)), order)
 
@@ -90,16 +105,16 @@ def _chance_below_zero(weights: np.ndarray) -> float:
     return float(np.clip(0.5 - step * integrand.sum() / np.pi, 0, 1))
 
 
-def durbin_watson(fit: Regression, periods: np.ndarray, alternative: str) -> HypothesisTest:
+def durbin_watson(fit: Linearization, periods: np.ndarray, alternative: str) -> HypothesisTest:
     """The p-value is exact below 100 rows, and otherwise normal with the exact mean and variance."""
     if alternative not in _ALTERNATIVES:
-        raise ValueError(f"alternative must be one of {', '.join(_ALTERNATIVES)}; got {alternative!r}")
+        raise InputError(f"alternative must be one of {', '.join(_ALTERNATIVES)}; got {alternative!r}")
     used = fit.counts > 0
     resid, n, df = _whitened_resid(fit)[used], int(used.sum()), fit.df_resid
     earlier, found = rows_before(periods[used], 1)
     pairs = np.column_stack([np.flatnonzero(found), earlier[found]])
     if not len(pairs):
-        raise ValueError("the Durbin-Watson test needs rows in consecutive periods")
+        raise InputError("the Durbin-Watson test needs rows in consecutive periods")
     signs = np.tile([1.0, -1.0], len(pairs))
     difference = csr_array((signs, pairs.ravel(), 2 * np.arange(len(pairs) + 1)), shape=(len(pairs), n))
     form = difference.T @ difference
@@ -122,7 +137,7 @@ def durbin_watson(fit: Regression, periods: np.ndarray, alternative: str) -> Hyp
     return HypothesisTest(name, float(statistic), float(pvalue), "DW")
 
 
-def variance_inflation(fit: Regression, constant: np.ndarray) -> np.ndarray:
+def variance_inflation(fit: Linearization, constant: np.ndarray) -> np.ndarray:
     """`1 / (1 - R-squared)` of each column on the others, centred on the column of `constant`, if any."""
     weighted = fit.weights[:, None] * constant
     X = fit.X - constant @ (weighted.T @ fit.X) / (np.vdot(weighted, constant) or 1)

@@ -6,13 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxmetrics.runtime.arguments import namespace
+from jaxmetrics.runtime.types import Array
+from jaxmetrics.solvers.implicit import constant
 from jaxmetrics.solvers.rank import lost_columns, negligible
 
 _BLOCK_ELEMENTS = 2**18
 _FAR_FROM_SINGULAR = 1e6
 
 
-def weighted_grams(Q: np.ndarray, weights: Callable[[slice], np.ndarray], count: int) -> np.ndarray:
+def weighted_grams(Q: np.ndarray, weights: Callable[[slice], Array], count: int) -> np.ndarray:
     """`Q' diag(w) Q` for each of the `count` rows of `weights(rows)`. Many share the columns' products."""
     n, p = Q.shape
     upper, grams = np.triu_indices(p), np.zeros((count, p, p))
@@ -37,14 +40,15 @@ class Inverses(NamedTuple):
     """`(count, p)`: the coefficients that take part in a combination that cancels."""
 
 
-def invert(grams: np.ndarray, basis: np.ndarray) -> Inverses:
+def invert(grams: Array, basis: Array) -> Inverses:
     """For Gram matrices of `X @ basis`, whose columns are orthonormal or zero."""
-    with contextlib.suppress(np.linalg.LinAlgError):
-        inverses = np.linalg.inv(grams)
-        if (np.abs(inverses).max((1, 2)) * grams.max((1, 2))).max() < _FAR_FROM_SINGULAR:
-            return Inverses(inverses, np.tile(~basis.any(1), (len(grams), 1)))
-    lost, combinations = lost_columns(grams)
-    gone = lost[:, :, None] | lost[:, None]
-    inverses = np.where(gone, 0, np.linalg.inv(np.where(gone, np.eye(lost.shape[1]), grams)))
-    loadings = ((basis @ combinations[..., lost.any(0)]) ** 2).sum(2)
-    return Inverses(inverses, ~negligible(loadings, (basis**2).sum(1)))
+    if (xp := namespace(grams, basis)) is np:
+        with contextlib.suppress(np.linalg.LinAlgError):
+            inverses = np.linalg.inv(grams)
+            if (np.abs(inverses).max((1, 2)) * grams.max((1, 2))).max() < _FAR_FROM_SINGULAR:
+                return Inverses(inverses, np.tile(~basis.any(1), (len(grams), 1)))
+    lost, combinations = lost_columns(constant(grams))
+    gone, identity = lost[:, :, None] | lost[:, None], xp.eye(len(basis), dtype=grams.dtype)[None]
+    inverses = xp.where(gone, 0, xp.linalg.inv(xp.where(gone, identity, grams)))
+    loadings = ((basis[None] @ (combinations[..., lost.any(0)] if xp is np else combinations)) ** 2).sum(2)
+    return Inverses(inverses, ~negligible(loadings, (basis**2).sum(1)[None]))

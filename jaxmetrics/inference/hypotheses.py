@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from jaxmetrics.inference.sandwich import Covariance
+from jaxmetrics.runtime.faults import InputError
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -45,7 +46,9 @@ class HypothesisTest:
         return f"{self.name}\n{self.symbol} = {self.statistic:.3f}, p = {self.pvalue:.3g}{details}"
 
 
-def f_test(name: str, statistic: float, q: int, df: int) -> HypothesisTest:
+def f_test(name: str, statistic: float, q: int, df: float) -> HypothesisTest:
+    if np.isinf(df):
+        return chi2_test(name, q * statistic, q)
     return HypothesisTest(name, float(statistic), float(special.fdtrc(q, df, statistic)), "F", (q, int(df)))
 
 
@@ -55,7 +58,7 @@ def chi2_test(name: str, statistic: float, df: int) -> HypothesisTest:
 
 def critical_value(level: float, df: Any) -> Any:
     if not 0 < level < 1:
-        raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level}")
+        raise InputError(f"level must be between 0 and 1, such as 0.95; got {level}")
     return special.stdtrit(df, (1 + level) / 2)
 
 
@@ -84,7 +87,7 @@ def at_least(columns: dict[str, Any], pvalues: np.ndarray, level: float) -> dict
     }
 
 
-class UntestableError(ValueError):
+class UntestableError(InputError):
     """The covariance is singular in the directions that a hypothesis restricts."""
 
 

@@ -4,13 +4,13 @@ import dataclasses
 
 import numpy as np
 
-from jaxmetrics.core._regression import Regression
+from jaxmetrics.estimators.linearization import Linearization
 from jaxmetrics.inference.hypotheses import HypothesisTest, wald
 from jaxmetrics.inference.sandwich import Covariance
 
 
 def nested_test(
-    name: str, long: Regression, covariance: Covariance, X: np.ndarray, resid: np.ndarray
+    name: str, long: Linearization, covariance: Covariance, X: np.ndarray, resid: np.ndarray
 ) -> HypothesisTest:
     """Wald's test that the mean is in the span of the independent columns `X`, whose fit leaves `resid`."""
     kept = ~long.dropped

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxmetrics._progress import progress_bar
-from jaxmetrics.core._groups import Groups
-from jaxmetrics.core._regression import Regression
+from jaxmetrics.estimators.linearization import Linearization
 from jaxmetrics.inference.grams import invert, weighted_grams
-from jaxmetrics.solvers.batching import workers
+from jaxmetrics.runtime.batching import workers
+from jaxmetrics.runtime.groups import Groups
+from jaxmetrics.runtime.progress import progress_bar
 
 _CHUNK_ELEMENTS = 2**21
 _FEW_CLUSTERS = 12
@@ -99,7 +99,7 @@ def resample(
 class LinearRefits:
     """Least squares under new multipliers, as one exact Newton step from the full fit."""
 
-    def __init__(self, fit: Regression, coef: np.ndarray) -> None:
+    def __init__(self, fit: Linearization, coef: np.ndarray) -> None:
         self._fit, self._coef = fit, coef
         self._table = np.column_stack([fit.X @ fit.basis, fit.resid]) * np.sqrt(fit.weights)[:, None]
 
@@ -109,9 +109,6 @@ class LinearRefits:
         inverses = invert(grams[:, :-1, :-1], self._fit.basis)
         steps = (inverses.matrices @ grams[:, :-1, -1:])[..., 0] @ self._fit.basis.T
         return np.where(inverses.undetermined, np.nan, self._coef + steps)
-
-    def influence(self) -> np.ndarray:
-        return self._table[:, :-1] * self._table[:, -1:] @ self._fit.basis.T
 
     def wild(self, multipliers: np.ndarray) -> np.ndarray:
         resid = self._fit.inflated_resid * np.sqrt(self._fit.weights)

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxmetrics._arguments import namespace, nan_if, nonzero_or_one, reject
-from jaxmetrics.core._groups import Groups, group_sums, group_totals, intersect
-from jaxmetrics.core._regression import Regression
+from jaxmetrics.estimators.linearization import Linearization
+from jaxmetrics.runtime.arguments import namespace, nan_if, nonzero_or_one, reject
+from jaxmetrics.runtime.faults import InputError
+from jaxmetrics.runtime.groups import Groups, group_sums, group_totals, intersect
 from jaxmetrics.solvers.implicit import constant
 from jaxmetrics.solvers.rank import negligible, resolution
 
@@ -48,6 +49,10 @@ class Covariance(NamedTuple):
         product, void = self.basis @ self.meat @ self.basis.T, ~(self.variances(self.basis) >= 0)
         return nan_if(void[:, None] | void[None], (product + product.T) / 2)
 
+    def without(self, undetermined: Any) -> Any:
+        """The matrix, with NaN for those coefficients."""
+        return nan_if(undetermined[:, None] | undetermined[None], self.matrix)
+
     def standard_errors(self, gradients: np.ndarray | None = None) -> np.ndarray:
         """Of the coefficients, or of the functions of them whose gradients are the rows of `gradients`."""
         directions = self.basis if gradients is None else gradients @ self.basis
@@ -55,8 +60,9 @@ class Covariance(NamedTuple):
         return sizes * self.variances(directions / sizes[:, None]) ** 0.5
 
 
-def _covariance(fit: Regression, meat: Any) -> Covariance:
-    return Covariance(fit.basis, meat, fit.df_resid, floor=fit.noise).voided(fit.is_exact)
+def _covariance(fit: Linearization, meat: Any) -> Covariance:
+    df = namespace(meat).where(fit.is_likelihood, np.inf, fit.df_resid)[()]
+    return Covariance(fit.basis, meat, df, floor=fit.noise).voided(fit.is_exact)
 
 
 def _sum_of_outer_products(rows: Callable[[slice], Any], count: int, basis: Any) -> Any:
@@ -66,16 +72,18 @@ def _sum_of_outer_products(rows: Callable[[slice], Any], count: int, basis: Any)
     return sum(block.T @ block for block in blocks)
 
 
-def _per_degree_of_freedom(amount: Any, fit: Regression) -> Any:
+def _per_degree_of_freedom(amount: Any, fit: Linearization) -> Any:
     return amount / nan_if(fit.df_resid <= 0, fit.df_resid)
 
 
-def _classical(fit: Regression) -> Any:
+def _classical(fit: Linearization) -> Any:
+    if fit.classical is not None:
+        return fit.classical
     xp = namespace(fit.basis)
     return _per_degree_of_freedom(fit.rss, fit) * xp.eye(fit.basis.shape[1], dtype=fit.basis.dtype)
 
 
-def robust_sum(fit: Regression, kind: str) -> Any:
+def robust_sum(fit: Linearization, kind: str) -> Any:
     """Of the squared scores. It adds up over batches of rows."""
     xp = namespace(fit.basis)
     own_weights = fit.weights / xp.where(fit.counts > 0, fit.counts, 1)
@@ -84,7 +92,8 @@ def robust_sum(fit: Regression, kind: str) -> Any:
     def scores(rows: slice) -> Any:
         whitened, scale = fit.X[rows] @ fit.basis, multiplier[rows]
         if kind in ("HC2", "HC3"):
-            room = 1 - own_weights[rows] * xp.einsum("ij,ij->i", whitened, whitened)
+            bends = 1 if fit.curvature is None else fit.curvature[rows]
+            room = 1 - own_weights[rows] * bends * xp.einsum("ij,ij->i", whitened, whitened)
             exact = reject(
                 room < xp.finfo(room.dtype).eps ** 0.5,
                 lambda: (
@@ -98,12 +107,12 @@ def robust_sum(fit: Regression, kind: str) -> Any:
     return _sum_of_outer_products(scores, len(fit.X), fit.basis)
 
 
-def robust_covariance(fit: Regression, kind: str, total: Any) -> Covariance:
+def robust_covariance(fit: Linearization, kind: str, total: Any) -> Covariance:
     scale = _per_degree_of_freedom(fit.nobs if kind == "HC1" else fit.df_resid, fit)
     return _covariance(fit, scale * total)
 
 
-def clustered(fit: Regression, kind: str, clusters: Sequence[Groups], variance: Any) -> Covariance:
+def clustered(fit: Linearization, kind: str, clusters: Sequence[Groups], variance: Any) -> Covariance:
     """`variance` is that of the rows' own residuals, since `fit` may hold their sums."""
     xp = namespace(fit.basis)
 
@@ -132,7 +141,7 @@ def default_lags(nobs: Any) -> Any:
     return namespace(nobs).floor(4 * (nobs / 100) ** (2 / 9))
 
 
-def _newey_west(fit: Regression, periods: Any, lags: Any) -> Any:
+def _newey_west(fit: Linearization, periods: Any, lags: Any) -> Any:
     """Bartlett's weight for two rows is the share of the windows of `lags + 1` periods that hold both.
 
     So the meat is a sum of squared window sums, at a cost that does not depend on `lags` or on gaps.
@@ -159,28 +168,38 @@ def _newey_west(fit: Regression, periods: Any, lags: Any) -> Any:
 def checked_kind(vcov: str | None, cluster_count: int, lags: Any, frequencies: bool) -> str:
     """The kind of covariance that the options ask for. Those that contradict each other raise."""
     if cluster_count > 2:
-        raise ValueError(f"cluster takes one or two groupings; got {cluster_count}")
+        raise InputError(f"cluster takes one or two groupings; got {cluster_count}")
     asked = ("HC1" if cluster_count else "iid") if vcov is None else vcov
     kind = next((kind for kind in KINDS if isinstance(asked, str) and kind.lower() == asked.lower()), None)
     if kind is None:
-        raise ValueError(f"vcov must be one of {', '.join(KINDS)}, and clusters go in cluster=; got {vcov!r}")
+        raise InputError(f"vcov must be one of {', '.join(KINDS)}, and clusters go in cluster=; got {vcov!r}")
     if cluster_count and kind not in ("HC0", "HC1"):
-        raise ValueError(f"with cluster=, vcov must be HC1 (the default) or HC0; got {vcov!r}")
+        raise InputError(f"with cluster=, vcov must be HC1 (the default) or HC0; got {vcov!r}")
     if lags is not None and kind != "HAC":
-        raise ValueError(f'lags is for vcov="HAC"; got vcov={kind!r}')
+        raise InputError(f'lags is for vcov="HAC"; got vcov={kind!r}')
     if frequencies and kind == "HAC":
-        raise ValueError("HAC errors need one observation per period, so they cannot take freq_weights")
+        raise InputError("HAC errors need one observation per period, so they cannot take freq_weights")
     return kind
 
 
 def sandwich(
-    fit: Regression, kind: str, clusters: Sequence[Groups] = (), periods: Any = None, lags: Any = None
+    fit: Linearization, kind: str, clusters: Sequence[Groups] = (), periods: Any = None, lags: Any = None
 ) -> Covariance:
     """The covariance of a checked `kind`. HAC needs `lags` and whole-number `periods`."""
+    if fit.lacks.model and kind == "iid":
+        raise InputError(
+            '"iid" errors need a loss that is minus a log-likelihood. If this one is, give likelihood=True'
+        )
+    if fit.lacks.leverage and kind in ("HC2", "HC3"):
+        raise InputError(
+            f"{kind} needs a loss of one linear index, since otherwise a row has no one leverage; use HC1"
+        )
     if clusters:
         return clustered(fit, kind, clusters, fit.rss / fit.nobs).voided(fit.is_exact)
     if kind == "HAC":
         return _covariance(fit, _newey_west(fit, periods, lags))
     if kind == "iid":
-        return _covariance(fit, _classical(fit))
+        covariance = _covariance(fit, _classical(fit))
+        # A likelihood gives the variance without the residuals, so an exact fit has one too.
+        return covariance._replace(floor=namespace(fit.basis).where(fit.is_likelihood, 0, covariance.floor))
     return robust_covariance(fit, kind, robust_sum(fit, kind))

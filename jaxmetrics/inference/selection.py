@@ -6,9 +6,9 @@ import numpy as np
 from scipy import special
 
 from jaxmetrics import core
-from jaxmetrics.core._groups import Groups, group_sums
-from jaxmetrics.core._regression import Regression, with_residuals
+from jaxmetrics.estimators.linearization import Linearization, with_residuals
 from jaxmetrics.inference.diagnostics import centered
+from jaxmetrics.runtime.groups import Groups, group_sums
 from jaxmetrics.solvers.rank import negligible
 
 _PLUG_IN_ROUNDS = 15
@@ -50,7 +50,7 @@ def plug_in_support(
     """
     n, weights = len(y), weights / weights.mean()
 
-    def on(support: np.ndarray) -> Regression:
+    def on(support: np.ndarray) -> Linearization:
         return with_residuals(np.column_stack([np.ones(n), X[:, support]]), None, weights)
 
     def residuals(support: np.ndarray, target: np.ndarray) -> np.ndarray:

@@ -5,15 +5,16 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jaxmetrics._arguments import checked_count
+from jaxmetrics.data.formulas.design import INTERCEPT
+from jaxmetrics.data.formulas.terms import canonical, spellings, squeeze
 from jaxmetrics.models.fits.batch import Batch
 from jaxmetrics.models.fits.fit import Fit
-from jaxmetrics.models.formulas.design import INTERCEPT
-from jaxmetrics.models.formulas.terms import canonical, spellings, squeeze
 from jaxmetrics.models.methods.grouped import Grouped
 from jaxmetrics.report.estimates import Column, side_by_side
 from jaxmetrics.report.figures import listed
 from jaxmetrics.report.table import Table
+from jaxmetrics.runtime.arguments import checked_count
+from jaxmetrics.runtime.faults import InputError
 
 
 def _headings(fit: Any) -> list[str]:
@@ -49,7 +50,7 @@ def table(
         raise TypeError("table takes one or more fits, as in table(fit1, fit2) or table(*fits)")
     names = [heading or f"({k + 1})" for k, heading in enumerate(headings)] if names is None else names
     if len(names) != len(fits):
-        raise ValueError(f"names must have an entry for each of the {len(fits)} fits; got {len(names)}")
+        raise InputError(f"names must have an entry for each of the {len(fits)} fits; got {len(names)}")
     known: dict[str, None] = {}
     columns = []
     for name, fit in zip(names, fits, strict=True):

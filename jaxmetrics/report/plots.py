@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxmetrics.runtime.faults import InputError
+
 _MOST_POINTS = 5_000
 _MOST_LABELS = 10
 _DATA, _MODEL, _CHECK = "#8a939c", "#0b62a4", "#d1500f"
@@ -210,7 +212,7 @@ def process(panels: Mapping[str, pd.DataFrame], means: Mapping[str, float], band
         for spare in axes[len(panels) :]:
             spare.remove()
     if len(axes := np.ravel(axes)) < len(panels):
-        raise ValueError(f"axes must have a place for each of {len(panels)} terms; got {len(axes)}")
+        raise InputError(f"axes must have a place for each of {len(panels)} terms; got {len(axes)}")
     for ax, (term, table) in zip(map(_axes, axes), panels.items(), strict=False):
         table = table.sort_index()
         ax.plot(table.index, table.estimate, color=_MODEL, marker="o" * (len(table) < 12), label="quantile")

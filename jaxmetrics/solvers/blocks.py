@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxmetrics._execution import on_cpu
+from jaxmetrics.runtime.execution import on_cpu
 
 T = TypeVar("T")
 

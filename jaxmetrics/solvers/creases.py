@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmetrics.solvers.linearization import Point
+from jaxmetrics.solvers.jacobians import Point
 
 _GROWTH, _FADING, _LIFE = 8, 4, 8
 _SHORT = 1e-3

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
+from jaxmetrics.runtime.control_flow import choose
 from jaxmetrics.solvers.creases import Creases
-from jaxmetrics.solvers.linearization import Point
+from jaxmetrics.solvers.jacobians import Point
 from jaxmetrics.solvers.rank import negligible
-from jaxmetrics.solvers.stages import choose
 
 _INLINE_PARAMETERS = 8
 _FIRST_DAMPING = 0.1

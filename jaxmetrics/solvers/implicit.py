@@ -3,18 +3,19 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+import jax
 import jax.numpy as jnp
-from jax import Array, checkpoint_policies, lax
+from jax import lax
 from jax.ad_checkpoint import checkpoint_name
 from jax.custom_batching import custom_vmap
 
-from jaxmetrics._execution import in_transformation
+from jaxmetrics.runtime.arguments import nonzero_or_one
+from jaxmetrics.runtime.batching import SEARCH_RESULT
+from jaxmetrics.runtime.execution import in_transformation
+from jaxmetrics.runtime.types import Array
 
 T = TypeVar("T")
-LinearMap = Callable[[Array], Array]
-
-_SEARCH_RESULT = "search_result"
-SAVE_SEARCH_RESULTS = checkpoint_policies.save_only_these_names(_SEARCH_RESULT)
+LinearMap = Callable[[jax.Array], jax.Array]
 
 
 def constant(tree: T) -> T:
@@ -24,7 +25,7 @@ def constant(tree: T) -> T:
 
 def found(result: T) -> T:
     """Mark what a search found: it has no derivative, and a backward pass does not search again."""
-    return checkpoint_name(lax.stop_gradient(result), _SEARCH_RESULT)
+    return checkpoint_name(lax.stop_gradient(result), SEARCH_RESULT)
 
 
 @custom_vmap
@@ -37,11 +38,11 @@ in_any_fit.def_vmap(lambda size, batched, flags: (in_any_fit(flags.any()), False
 
 
 def implicit_root(
-    condition: Callable[[Array], Array],
+    condition: Callable[[jax.Array], Array],
     root: Array,
     solve: LinearMap,
     transpose_solve: LinearMap | None = None,
-) -> Array:
+) -> jax.Array:
     """Return `root`, with the derivative that `condition(root) = 0` implies.
 
     The derivative is with respect to whatever `condition` closes over, and holds to any order.
@@ -53,7 +54,7 @@ def implicit_root(
         transpose_solve: Applies the transposed inverse. Omit it when the Jacobian is symmetric.
     """
 
-    def tangent_solve(jacobian: LinearMap, rhs: Array) -> Array:
+    def tangent_solve(jacobian: LinearMap, rhs: jax.Array) -> Array:
         transpose = transpose_solve or solve
         return lax.custom_linear_solve(
             jacobian, rhs, lambda _, b: solve(b), lambda _, b: transpose(b), symmetric=transpose_solve is None
@@ -66,3 +67,10 @@ def implicit_root(
     # derivatives come out wrong. It does not look inside a `cond` whose test varies with the loop.
     root = found(root)
     return lax.cond(in_any_fit(jnp.isfinite(root).any()), with_rule, lambda: root)
+
+
+def solve_scaled(jacobian: Array, rhs: Array) -> jax.Array:
+    """Solve whatever the parameters' units, and finitely even if one of them has no effect."""
+    size = nonzero_or_one(jnp.sqrt(jnp.abs(jnp.diagonal(jacobian))))
+    ridge = jnp.finfo(rhs.dtype).eps * jnp.eye(len(rhs), dtype=rhs.dtype)
+    return jnp.linalg.solve(jacobian / jnp.outer(size, size) + ridge, rhs / size) / size

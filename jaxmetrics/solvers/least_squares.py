@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxmetrics._arguments import namespace, nonzero_or_one
-from jaxmetrics._execution import on_host
+from jaxmetrics.runtime.arguments import namespace, nonzero_or_one
+from jaxmetrics.runtime.control_flow import while_loop
+from jaxmetrics.runtime.execution import on_host
 from jaxmetrics.solvers.blocks import fold_rows, gram, host_gram, row_blocks
 from jaxmetrics.solvers.rank import (
     Factor,
@@ -19,7 +20,6 @@ from jaxmetrics.solvers.rank import (
     decide_rank,
     triangular_inverse,
 )
-from jaxmetrics.solvers.stages import while_loop
 
 _LARGE = 2**13  # below this many entries, Householder is as quick and compiles faster
 _MAX_REFINEMENTS = 8

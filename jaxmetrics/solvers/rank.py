@@ -11,8 +11,8 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from jaxmetrics._arguments import namespace, nonzero_or_one
-from jaxmetrics.solvers.stages import while_loop
+from jaxmetrics.runtime.arguments import namespace, nonzero_or_one
+from jaxmetrics.runtime.control_flow import while_loop
 
 _SAMPLED_ROWS = 2000
 
@@ -75,7 +75,7 @@ def cholesky(matrix: Any, symmetrize: bool = False) -> Any:
 def triangular_inverse(R: Any) -> Any:
     """Not finite if there is none."""
     if namespace(R) is jnp:
-        return solve_triangular(R, jnp.eye(len(R), dtype=R.dtype))
+        return solve_triangular(R, jnp.broadcast_to(jnp.eye(R.shape[-1], dtype=R.dtype), R.shape))
     try:
         return np.linalg.inv(R)
     except np.linalg.LinAlgError:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxmetrics._arguments import namespace
+from jaxmetrics.runtime.arguments import namespace
 
 WORD = 32
 _SECANT_STEPS = 4

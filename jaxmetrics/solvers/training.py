@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from jaxmetrics._execution import on_cpu
+from jaxmetrics.runtime.control_flow import choose
+from jaxmetrics.runtime.execution import on_cpu
 from jaxmetrics.solvers import gauss_newton
-from jaxmetrics.solvers.linearization import Point
-from jaxmetrics.solvers.stages import choose
+from jaxmetrics.solvers.jacobians import Point
 
 _NOTICEABLE = 1e-3
 _BLOCK_ROWS = 512

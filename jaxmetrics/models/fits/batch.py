@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxmetrics.data.formulas.terms import term_index
 from jaxmetrics.models.fits.estimates import with_reasons
-from jaxmetrics.models.formulas.terms import term_index
 from jaxmetrics.report.table import Table
+from jaxmetrics.runtime.faults import InputError, UnknownNameError
 
 _MATCH = 1e-9
 
@@ -151,7 +152,7 @@ class Batch:
         for fit in self:
             try:
                 results.append(compute(fit))
-            except (KeyError, ValueError) as error:
+            except (InputError, UnknownNameError) as error:
                 results.append(None)
                 faults.append(error)
         if faults and len(faults) == len(results):
@@ -174,6 +175,17 @@ class Batch:
         if any(isinstance(result, pd.DataFrame) for result in results):
             return self._stacked(results)
         return self._rows([vars(result) if result else {} for result in results]).drop(columns="level")
+
+    def slopes(
+        self,
+        variables: str | Sequence[str] | None = None,
+        *,
+        at: Any = None,
+        change: Any = None,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """`Fit.slopes` in each fit."""
+        return self._stacked([fit.slopes(variables, at=at, change=change, level=level) for fit in self])
 
     def summary(self) -> Table:
         raise NotImplementedError

@@ -8,14 +8,15 @@ import numpy as np
 import pandas as pd
 
 from jaxmetrics.core import Status
-from jaxmetrics.core._fitting import warn_of_failure
+from jaxmetrics.data.formulas.restrictions import read_restrictions
+from jaxmetrics.data.formulas.terms import Coefficients, term_index
+from jaxmetrics.data.problem import Problem
+from jaxmetrics.data.vcov import Described
+from jaxmetrics.estimators.fitting import warn_of_failure
 from jaxmetrics.inference.delta import Estimate, linearize
 from jaxmetrics.inference.hypotheses import HypothesisTest, t_table, wald
 from jaxmetrics.models.fits.mean import Mean
-from jaxmetrics.models.formulas.restrictions import read_restrictions
-from jaxmetrics.models.formulas.terms import Coefficients, term_index
-from jaxmetrics.models.samples.problem import Problem
-from jaxmetrics.models.samples.vcov import Described
+from jaxmetrics.runtime.faults import InputError
 
 
 class _Outcome(Protocol):
@@ -55,7 +56,7 @@ class Estimates:
 
     @property
     def _computed_vcov(self) -> Described:
-        raise ValueError(self._without_errors)
+        raise InputError(self._without_errors)
 
     @property
     def _is_minimum(self) -> bool:
@@ -179,10 +180,8 @@ class Estimates:
 
     @property
     def vcov(self) -> pd.DataFrame:
-        lost, index = self._undetermined, term_index(self._mean.names)
-        return pd.DataFrame(
-            np.where(lost[:, None] | lost[None], np.nan, self._vcov.covariance.matrix), index, index
-        )
+        index = term_index(self._mean.names)
+        return pd.DataFrame(self._vcov.covariance.without(self._undetermined), index, index)
 
     def conf_int(self, level: float = 0.95) -> pd.DataFrame:
         return self._table(level)[["conf_low", "conf_high"]]
@@ -216,7 +215,7 @@ class Estimates:
         A number gives an object with `tidy`'s fields. A vector or a dict gives a frame with a row per entry.
         """
         if self._without_errors:
-            raise ValueError(self._without_errors)
+            raise InputError(self._without_errors)
         labels: list[Any] = []
 
         def on_vector(coef: Any) -> Any:

@@ -5,15 +5,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxmetrics._arguments import checked_count
+from jaxmetrics.data.formulas.columns import on_rows
+from jaxmetrics.data.formulas.design import INTERCEPT
+from jaxmetrics.data.formulas.terms import canonical
 from jaxmetrics.models.fits.predictions import Predictor
 from jaxmetrics.models.fits.resampled import Resampled
-from jaxmetrics.models.formulas.columns import on_rows
-from jaxmetrics.models.formulas.design import INTERCEPT
-from jaxmetrics.models.formulas.terms import canonical
 from jaxmetrics.report import estimates, plots
 from jaxmetrics.report.figures import Figure, listed
 from jaxmetrics.report.table import Cell, Table
+from jaxmetrics.runtime.arguments import checked_count
+from jaxmetrics.runtime.faults import InputError
 
 _CURVE_POINTS = 200
 
@@ -54,10 +55,14 @@ class Fit(Predictor, Resampled):
         names = "any term" if reasons and self.se.isna().all() else listed(list(reasons))
         return [f"No standard error for {names}: {why}." for why in set(reasons.values())]
 
+    @property
+    def _dropped_as_collinear(self) -> str:
+        return ", ".join(self.dropped)
+
     def _notes(self) -> list[str]:
         others = "earlier" if len(self._mean.terms) == len(self._coef) else "earlier or wider"
-        dropped = f"Dropped as collinear with {others} terms: {', '.join(self.dropped)}."
-        return self._cautions() + ([dropped] if self.dropped else [])
+        dropped = f"Dropped as collinear with {others} terms: {self._dropped_as_collinear}."
+        return self._cautions() + ([dropped] if self._dropped_as_collinear else [])
 
     def _statistics(self) -> dict[str, Cell]:
         """For the foot of a table."""
@@ -128,7 +133,7 @@ class Fit(Predictor, Resampled):
                 table.loc[[canonical(name, list(table.index)) for name in asked]], level, ax
             )
         if kind not in ("residuals", "fit"):
-            raise ValueError(f'kind must be "residuals", "coefficients" or "fit"; got {kind!r}')
+            raise InputError(f'kind must be "residuals", "coefficients" or "fit"; got {kind!r}')
         if kind == "fit" and x is None and len(inputs := self._mean.inputs) == 1:
             x = inputs[0]
         column, rows = self._plotted(x)
@@ -148,5 +153,14 @@ class Fit(Predictor, Resampled):
         return self._problem.outcome
 
     def __maketables_stat__(self, key: str) -> Any:
-        attributes = {"N": "nobs", "rmse": "sigma", "df_resid": "df_resid", "r2": "r2", "adj_r2": "adj_r2"}
+        attributes = {
+            "N": "nobs",
+            "rmse": "sigma",
+            "df_resid": "df_resid",
+            "r2": "r2",
+            "adj_r2": "adj_r2",
+            "ll": "loglik",
+            "aic": "aic",
+            "bic": "bic",
+        }
         return getattr(self, attributes.get(key, ""), None)

@@ -4,23 +4,26 @@ from typing import Any
 
 import numpy as np
 
-from jaxmetrics._arguments import checked_count
 from jaxmetrics.core import Status
-from jaxmetrics.core._regression import Regression
+from jaxmetrics.data.formulas.columns import Rows
+from jaxmetrics.data.formulas.frames import Frame
+from jaxmetrics.data.problem import side_design
+from jaxmetrics.data.sample import checked_weights
+from jaxmetrics.estimators.linearization import Linearization
 from jaxmetrics.inference import diagnostics
 from jaxmetrics.inference.hypotheses import HypothesisTest
 from jaxmetrics.inference.resampling import LinearRefits
 from jaxmetrics.models.fits.resampled import Refit
 from jaxmetrics.models.fits.sandwiched import SandwichFit
-from jaxmetrics.models.formulas.columns import Rows
-from jaxmetrics.models.formulas.frames import Frame
-from jaxmetrics.models.samples.problem import side_design
-from jaxmetrics.models.samples.sample import checked_weights
 from jaxmetrics.report.figures import Figure, readable
 from jaxmetrics.report.table import Cell
+from jaxmetrics.runtime.arguments import checked_count
+from jaxmetrics.runtime.faults import InputError
 
 
 class LeastSquaresFit(SandwichFit):
+    _has_likelihood = True
+
     @property
     def loss(self) -> float:
         """The weighted sum of squared residuals."""
@@ -29,7 +32,25 @@ class LeastSquaresFit(SandwichFit):
     @property
     def sigma(self) -> float:
         """The residual standard error."""
-        return float(np.sqrt(self.loss / self.df_resid)) if self.df_resid > 0 else np.nan
+        return float(self._regression.sigma)
+
+    @property
+    def loglik(self) -> float:
+        """With normal errors, whose variance is one more parameter."""
+        sample, n = self._problem.sample, self.nobs
+        if not self._has_likelihood:
+            return super().loglik
+        if not self._is_minimum or self._regression.is_exact:
+            return np.nan
+        precisions = 0.0
+        if sample.weighting and not sample.has_frequencies:
+            sample.require_rows("the likelihood of a weighted fit")
+            precisions = np.log(sample.weights).sum()
+        return float(precisions - n * (1 + np.log(2 * np.pi * self.loss / n))) / 2
+
+    @property
+    def _parameter_count(self) -> int:
+        return super()._parameter_count + 1
 
     def _facts(self) -> list[tuple[str, str]]:
         return [*super()._facts(), ("Residual SE", readable(self.sigma))]
@@ -43,7 +64,7 @@ class LeastSquaresFit(SandwichFit):
         if weights is None and (weighting is None or weighting.frequencies):
             return self.sigma**2
         if weights is None and weighting and weighting.given not in frame.names:
-            raise ValueError(
+            raise InputError(
                 "a weighted fit's prediction interval needs the new rows' weights: give weights="
             )
         given = weighting.given if weights is None and weighting else weights
@@ -59,21 +80,21 @@ class LeastSquaresFit(SandwichFit):
             problem.sample.require_rows("a comparison")
         if not own.sample.index.equals(theirs.sample.index):
             sizes = f"{len(own.sample)} and {len(theirs.sample)}"
-            raise ValueError(f"the fits use different rows ({sizes}); fit both to the same ones")
+            raise InputError(f"the fits use different rows ({sizes}); fit both to the same ones")
         if not (
             np.array_equal(own.y, theirs.y) and np.array_equal(own.sample.weights, theirs.sample.weights)
         ):
-            raise ValueError("the fits must have the same outcome and weights")
+            raise InputError("the fits must have the same outcome and weights")
 
     @property
     def _regressors(self) -> np.ndarray:
         raise NotImplementedError
 
     @property
-    def _tested(self) -> Regression:
+    def _tested(self) -> Linearization:
         """For a test on the residuals."""
         if not self._is_minimum:
-            raise ValueError(f"the residuals cannot be tested. {self._failure[1]}")
+            raise InputError(f"the residuals cannot be tested. {self._failure[1]}")
         return self._regression
 
     def _variance_terms(self, formula: str | None) -> np.ndarray:
@@ -91,7 +112,7 @@ class LeastSquaresFit(SandwichFit):
     def _periods(self, reach: int, time: Any, unit: Any) -> np.ndarray:
         self._problem.sample.require_rows("a test of serial correlation")
         if self._problem.sample.has_frequencies:
-            raise ValueError("tests of serial correlation need one observation per row, not freq_weights")
+            raise InputError("tests of serial correlation need one observation per row, not freq_weights")
         return self._options.timeline.overridden(time, unit).periods(self._problem.sample, reach)
 
     def breusch_godfrey(self, order: int = 1, *, time: Any = None, unit: Any = None) -> HypothesisTest:
@@ -127,4 +148,4 @@ class LinearRefitting(LeastSquaresFit):
         return self._stepper.wild
 
     def _influence(self) -> np.ndarray:
-        return np.where(self._undetermined, np.nan, self._stepper.influence())
+        return np.where(self._undetermined, np.nan, self._regression.influence())

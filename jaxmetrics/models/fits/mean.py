@@ -6,11 +6,12 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
+from jaxmetrics.data.formulas.columns import Columns, on_rows
+from jaxmetrics.data.formulas.design import Design, is_bound_to_rows
+from jaxmetrics.data.formulas.factors import Categorical
+from jaxmetrics.data.sample import Sample
 from jaxmetrics.inference.differences import row_derivatives
-from jaxmetrics.models.formulas.columns import Columns, on_rows
-from jaxmetrics.models.formulas.design import Design, is_bound_to_rows
-from jaxmetrics.models.formulas.factors import Categorical
-from jaxmetrics.models.samples.sample import Sample
+from jaxmetrics.runtime.faults import InputError
 
 Linearized = tuple[np.ndarray, np.ndarray]
 """A value, and its gradient in the coefficients."""
@@ -27,11 +28,16 @@ class Mean:
     def inputs(self) -> list[str]:
         return list(dict.fromkeys(name for variable in self.variables for name in variable.inputs))
 
+    @property
+    def explanatory(self) -> list[str]:
+        """The inputs whose effects are reported by default."""
+        return self.inputs
+
     @functools.cached_property
     def _reusable(self) -> Design:
         for factor in self._design.factors:
             if is_bound_to_rows(factor, self._training):
-                raise ValueError(
+                raise InputError(
                     f"{factor.variable.name} depends on the other rows of the data, so it is not defined for "
                     "new values. Make it a column first"
                 )

@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxmetrics.data.formulas.columns import Columns, Rows, gaps, inputs_on_rows, rows_where
+from jaxmetrics.data.formulas.frames import Frame
+from jaxmetrics.data.formulas.terms import term_index
+from jaxmetrics.data.formulas.variables import read_inputs
 from jaxmetrics.inference.differences import ACCURACY
 from jaxmetrics.inference.hypotheses import t_table
 from jaxmetrics.models.fits.estimates import Estimates
 from jaxmetrics.models.fits.mean import Linearized
 from jaxmetrics.models.fits.slopes import Effect, effects
-from jaxmetrics.models.formulas.columns import Columns, Rows, gaps, inputs_on_rows, rows_where
-from jaxmetrics.models.formulas.frames import Frame
-from jaxmetrics.models.formulas.terms import term_index
-from jaxmetrics.models.formulas.variables import read_inputs
+from jaxmetrics.runtime.faults import InputError
 
 
 class Predictor(Estimates):
@@ -46,7 +47,7 @@ class Predictor(Estimates):
 
     def _effects_table(self, found: Sequence[Effect], level: float) -> pd.DataFrame:
         if not found:
-            raise ValueError(f"{self.formula} has no variable with an effect to report")
+            raise InputError(f"{self.formula} has no variable with an effect to report")
         values, gradients = np.array([e.value for e in found]), np.array([e.gradient for e in found])
         unknown = self._not_estimable(values, gradients, ACCURACY)
         unknown &= gradients[:, self._undetermined].any(1) if unknown.any() else False
@@ -59,7 +60,7 @@ class Predictor(Estimates):
         return table.set_axis(term_index(e.label for e in found))
 
     def _error_variance(self, frame: Frame, rows: Rows, weights: Any) -> Any:
-        raise ValueError('this model has no prediction interval; use interval="confidence"')
+        raise InputError('this model has no prediction interval; use interval="confidence"')
 
     def _predicted(self, columns: Columns, n: int) -> Linearized:
         values, gradients = self._mean.predict(self._coef, columns, n)
@@ -81,7 +82,7 @@ class Predictor(Estimates):
             weights: The new rows' analytic weights, for a prediction interval. By default the fit's column.
         """
         if interval not in (None, "confidence", "prediction"):
-            raise ValueError(f'interval must be None, "confidence" or "prediction"; got {interval!r}')
+            raise InputError(f'interval must be None, "confidence" or "prediction"; got {interval!r}')
         sample = self._problem.sample
         read = self._mean.rows_read(sample)
         frame, rows, columns = read.frame, read.rows, read.columns

@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxmetrics._arguments import checked_count
-from jaxmetrics.core._fitting import quietly, warn_of_failure
+from jaxmetrics.data.formulas.terms import canonical
+from jaxmetrics.data.problem import Problem
+from jaxmetrics.data.vcov import VcovOptions
+from jaxmetrics.estimators.fitting import quietly, warn_of_failure
 from jaxmetrics.inference.resampling import Separately, fewest_to_flip, resample
 from jaxmetrics.models.fits.bootstrap import Bootstrap, choose_scheme
-from jaxmetrics.models.formulas.terms import canonical
-from jaxmetrics.models.samples.problem import Problem
-from jaxmetrics.models.samples.vcov import VcovOptions
-
-_MOST_FAILED = 0.1
+from jaxmetrics.runtime.arguments import checked_count
+from jaxmetrics.runtime.faults import InputError
 
 Refit = Callable[[np.ndarray], np.ndarray]
 """From `(B, n)` multipliers to `(B, ...)` coefficients, with NaN for those that fail."""
@@ -27,7 +26,7 @@ def one_at_a_time(refit: Callable[[np.ndarray], np.ndarray | None], size: int) -
     def attempt(multipliers: np.ndarray) -> np.ndarray:
         try:
             coef = refit(multipliers)
-        except ValueError:
+        except InputError:
             coef = None
         return np.full(size, np.nan) if coef is None else coef
 
@@ -71,16 +70,16 @@ class Resampled:
         return VcovOptions()
 
     def _refits(self) -> Refit:
-        raise ValueError(self._without_errors)
+        raise InputError(self._without_errors)
 
     def _wild_refits(self) -> Refit:
-        raise ValueError("the wild bootstrap is for linear least squares")
+        raise InputError("the wild bootstrap is for linear least squares")
 
     def _deletions(self) -> Refit:
         return self._refits()
 
     def _influence(self) -> np.ndarray:
-        raise ValueError(self._without_errors)
+        raise InputError(self._without_errors)
 
     def bootstrap(
         self,
@@ -116,15 +115,16 @@ class Resampled:
         with quietly():
             draws = resample(scheme, refit, reps, checked_count("seed", seed, 0), size, chunk, progress)
         draws = draws.reshape(reps, -1)
-        if (failed := np.isnan(draws).all(1).sum()) > _MOST_FAILED * reps and not self._without_variation:
-            warn_of_failure(
-                f"{failed:,} of {reps:,} draws could not be fitted, so the rest may vary too little"
-            )
         frame = pd.DataFrame(
             np.where(np.isnan(point.to_numpy()), np.nan, draws), columns=point.index, copy=False
         )
         clusters = min((groups.limit for groups in scheme.clusters), default=0)
-        return Bootstrap(label, frame, point, self._without_errors, clusters, self._without_variation)
+        result = Bootstrap(label, frame, point, self._without_errors, clusters, self._without_variation)
+        if result._is_unreliable:
+            warn_of_failure(
+                f"{result.failed:,} of {reps:,} draws could not be fitted, so the rest may vary too little"
+            )
+        return result
 
     def influence(self) -> pd.DataFrame:
         """The coefficients' derivatives in a multiplier of each row's weight: about what the row adds."""
@@ -137,7 +137,7 @@ class Resampled:
         """The fewest rows found, by their influence, whose removal changes the sign of `term` in a refit."""
         point, sample = self._point, self._problem.sample
         if isinstance(point.index, pd.MultiIndex):
-            raise ValueError("choose one fit first, as in fit[0.5].sign_flip(term)")
+            raise InputError("choose one fit first, as in fit[0.5].sign_flip(term)")
         term = canonical(term, list(point.index))
         effects, k, refit = (
             self.influence()[term].to_numpy(),
@@ -145,7 +145,7 @@ class Resampled:
             quietly()(self._deletions()),
         )
         if not point[term] or not np.isfinite(effects).all():
-            raise ValueError(f"{term} is zero or has no influence measure, so its sign cannot be followed")
+            raise InputError(f"{term} is zero or has no influence measure, so its sign cannot be followed")
         rows, after = fewest_to_flip(point[term], effects, lambda multipliers: refit(multipliers)[:, k])
         return SignFlip(
             term, sample.index[rows], sample.counts[rows].sum() / sample.counts.sum(), point[term], after

@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxmetrics.core._regression import Regression
+from jaxmetrics.data.vcov import Described, VcovOptions
+from jaxmetrics.estimators.linearization import Linearization
 from jaxmetrics.models.fits.fit import Fit
-from jaxmetrics.models.samples.vcov import Described, VcovOptions
 from jaxmetrics.report.table import Cell
 from jaxmetrics.solvers.rank import resolution
 
@@ -20,7 +20,7 @@ class Collinear:
     """For a fit whose design may have lost columns."""
 
     @property
-    def _design(self) -> Regression | None:
+    def _design(self) -> Linearization | None:
         raise NotImplementedError
 
     @functools.cached_property
@@ -44,7 +44,7 @@ class Collinear:
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class SandwichFit(Collinear, Fit):
-    _regression: Regression
+    _regression: Linearization
     _options: VcovOptions
     _described: Described
 
@@ -72,6 +72,24 @@ class SandwichFit(Collinear, Fit):
     def df_resid(self) -> int:
         return int(self._regression.df_resid)
 
+    @property
+    def loglik(self) -> float:
+        raise AttributeError(f"{self._method()} has no likelihood, and so no loglik, aic or bic")
+
+    @property
+    def _parameter_count(self) -> int:
+        return self.nobs - self.df_resid
+
+    @property
+    def aic(self) -> float:
+        """`-2 loglik + 2 k` for `k` parameters, as R's."""
+        return -2 * self.loglik + 2 * self._parameter_count
+
+    @property
+    def bic(self) -> float:
+        """`-2 loglik + k log(nobs)`, as R's."""
+        return float(-2 * self.loglik + np.log(self.nobs) * self._parameter_count)
+
     def with_vcov(
         self,
         vcov: str | None = None,
@@ -82,13 +100,17 @@ class SandwichFit(Collinear, Fit):
         unit: Any = None,
     ) -> Self:
         """The same estimates with another covariance. `time` and `unit` stay unless they are given."""
-        options = self._options.changed(self._problem.sample, vcov, cluster, lags, time, unit)
+        return self._with_options(
+            self._options.changed(self._problem.sample, vcov, cluster, lags, time, unit)
+        )
+
+    def _with_options(self, options: VcovOptions) -> Self:
         return dataclasses.replace(
             self, _options=options, _described=options.apply(self._regression, self._problem.sample)
         )
 
     @property
-    def _design(self) -> Regression | None:
+    def _design(self) -> Linearization | None:
         return self._regression
 
     @property
@@ -96,8 +118,9 @@ class SandwichFit(Collinear, Fit):
         return self._options
 
     def _facts(self) -> list[tuple[str, str]]:
-        df = f"; t with {int(self._vcov.covariance.df):,} df"
-        return [*super()._facts(), ("Covariance", self._vcov.description + df)]
+        df = self._vcov.covariance.df
+        tests = "normal tests" if np.isinf(df) else f"t with {int(df):,} df"
+        return [*super()._facts(), ("Covariance", f"{self._vcov.description}; {tests}")]
 
     def _notes(self) -> list[str]:
         repair = "The covariance had negative eigenvalues, now set to zero."

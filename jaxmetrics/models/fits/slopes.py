@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxmetrics.data.formulas.columns import Columns, as_column, inputs_on_rows, is_numeric
+from jaxmetrics.data.formulas.labels import level_label
+from jaxmetrics.data.formulas.terms import canonical
+from jaxmetrics.data.sample import Sample
 from jaxmetrics.models.fits.mean import Mean
-from jaxmetrics.models.formulas.columns import Columns, as_column, inputs_on_rows, is_numeric
-from jaxmetrics.models.formulas.labels import level_label
-from jaxmetrics.models.formulas.terms import canonical
-from jaxmetrics.models.samples.sample import Sample
+from jaxmetrics.runtime.faults import InputError
 
 
 class Effect(NamedTuple):
@@ -24,7 +25,7 @@ class Effect(NamedTuple):
 
 def _repeated(name: str, value: Any, n: int) -> pd.Series:
     if np.ndim(value) or pd.isna(value):
-        raise ValueError(f"each value for {name!r} must be one that is not missing; got {value!r}")
+        raise InputError(f"each value for {name!r} must be one that is not missing; got {value!r}")
     column = inputs_on_rows({name: as_column([value])}, slice(None))[name]
     return pd.Series(column.array.repeat(n), copy=False)
 
@@ -37,7 +38,7 @@ def _levels(mean: Mean, name: str, column: pd.Series) -> list[Any] | None:
         values = column.to_numpy(float)
         return [0, 1] if ((values == 0) | (values == 1)).all() else None
     if column.dtype.kind in "mM":
-        raise ValueError(f"{name!r} holds times, which have no slope; name the variables, or give change=")
+        raise InputError(f"{name!r} holds times, which have no slope; name the variables, or give change=")
     return [level_label(level) for level in pd.factorize(column, sort=True)[1]]
 
 
@@ -50,7 +51,7 @@ def _settings(at: Any, mean: Mean, sample: Sample, shares: np.ndarray) -> list[d
         sloped = (name for name in numeric if _levels(mean, name, sample.columns[name]) is None)
         return [{name: shares @ sample.columns[name].to_numpy(float) for name in sloped}]
     if not isinstance(at, Mapping):
-        raise ValueError(f'at must be "mean" or a dict from column to values; got {at!r}')
+        raise InputError(f'at must be "mean" or a dict from column to values; got {at!r}')
     grid = {
         canonical(name, inputs, "variable"): list(values) if np.ndim(values) else [values]
         for name, values in at.items()
@@ -75,9 +76,11 @@ def effects(
     sample.require_rows("an average slope")
     sample = mean.rows_read(sample)
     inputs, shares = mean.inputs, sample.weights / sample.weights.sum()
-    asked = inputs if variables is None else [variables] if isinstance(variables, str) else variables
+    asked = (
+        mean.explanatory if variables is None else [variables] if isinstance(variables, str) else variables
+    )
     if change is not None and (len(asked) != 1 or np.ndim(change) != 1 or len(change) < 2):
-        raise ValueError('change needs one variable and its values, as in slopes("x", change=(12, 16))')
+        raise InputError('change needs one variable and its values, as in slopes("x", change=(12, 16))')
     settings = _settings(at, mean, sample, shares)
     for name in (canonical(name, inputs, "variable") for name in asked):
         levels = _levels(mean, name, sample.columns[name]) if change is None else change

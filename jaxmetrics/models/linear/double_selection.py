@@ -7,20 +7,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxmetrics.core._groups import Groups
-from jaxmetrics.core._regression import regress
+from jaxmetrics.data.formulas.design import INTERCEPT
+from jaxmetrics.data.formulas.frames import Frame
+from jaxmetrics.data.formulas.snapshots import copying_options
+from jaxmetrics.data.formulas.terms import positions_of
+from jaxmetrics.data.lags import declare_time
+from jaxmetrics.data.problem import linear_problem
+from jaxmetrics.data.vcov import VcovOptions
+from jaxmetrics.estimators.ols import regress
 from jaxmetrics.inference.selection import plug_in_support
 from jaxmetrics.models.fits.estimates import warned
 from jaxmetrics.models.fits.least_squares import LinearRefitting
 from jaxmetrics.models.fits.mean import LinearMean
 from jaxmetrics.models.fits.resampled import Refit, one_at_a_time
-from jaxmetrics.models.formulas.design import INTERCEPT
-from jaxmetrics.models.formulas.frames import Frame
-from jaxmetrics.models.formulas.snapshots import copying_options
-from jaxmetrics.models.formulas.terms import positions_of
-from jaxmetrics.models.samples.lags import declare_time
-from jaxmetrics.models.samples.problem import linear_problem
-from jaxmetrics.models.samples.vcov import VcovOptions
+from jaxmetrics.runtime.faults import InputError
+from jaxmetrics.runtime.groups import Groups
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +40,7 @@ class _Selection:
                 X[:, controls], target, weights, self.forced[controls], self.clusters
             )
         if included.sum() >= len(y):
-            raise ValueError(
+            raise InputError(
                 f"the selection kept {included.sum()} terms for {len(y)} rows, so the model is not sparse"
             )
         # The treatments go last, so that one that the controls explain exactly is the term to be dropped.
@@ -54,6 +55,8 @@ class DoubleSelectionFit(LinearRefitting):
     _included: np.ndarray
     _selection: _Selection | None = None
     """A fit that 0.1.0 pickled has none, and its draws keep its controls."""
+
+    _has_likelihood = False
 
     @property
     def selected(self) -> list[str]:
@@ -153,10 +156,10 @@ def double_selection(
 
     treated = marked(treatment)
     if INTERCEPT not in design.names or treated[0] or not treated.any():
-        raise ValueError("double selection needs an intercept, and at least one other term as the treatment")
+        raise InputError("double selection needs an intercept, and at least one other term as the treatment")
     clusters = list(options.clusters(sample).values())
     if len(clusters) > 1:
-        raise ValueError("the plug-in penalty allows for one grouping in cluster=, not two")
+        raise InputError("the plug-in penalty allows for one grouping in cluster=, not two")
     selection = _Selection(treated, treated | marked(keep) | marked(INTERCEPT), next(iter(clusters), None))
     included, order = selection.columns(X, y, sample.weights)
     solution, small = regress(X[:, order], y, sample.weights)

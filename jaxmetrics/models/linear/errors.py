@@ -7,11 +7,8 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxmetrics._arguments import checked_count
 from jaxmetrics.core import AR, ErrorStructure, Heteroskedastic, Omega, RandomEffects
-from jaxmetrics.core._groups import Groups
-from jaxmetrics.core.errors.known import Known, checked_omega
-from jaxmetrics.models.formulas.columns import (
+from jaxmetrics.data.formulas.columns import (
     Rows,
     gaps,
     inputs_on_rows,
@@ -20,15 +17,19 @@ from jaxmetrics.models.formulas.columns import (
     on_rows,
     rows_where,
 )
-from jaxmetrics.models.formulas.design import INTERCEPT, Design
-from jaxmetrics.models.formulas.frames import Frame
-from jaxmetrics.models.formulas.labels import level_label, sorted_levels
-from jaxmetrics.models.formulas.terms import term_index
-from jaxmetrics.models.formulas.variables import read_inputs
-from jaxmetrics.models.samples.lags import declare_time
-from jaxmetrics.models.samples.problem import side_design, side_variables
-from jaxmetrics.models.samples.sample import Sample
-from jaxmetrics.models.samples.timeline import Timeline
+from jaxmetrics.data.formulas.design import INTERCEPT, Design
+from jaxmetrics.data.formulas.frames import Frame
+from jaxmetrics.data.formulas.labels import level_label, sorted_levels
+from jaxmetrics.data.formulas.terms import term_index
+from jaxmetrics.data.formulas.variables import read_inputs
+from jaxmetrics.data.lags import declare_time
+from jaxmetrics.data.problem import side_design, side_variables
+from jaxmetrics.data.sample import Sample
+from jaxmetrics.data.timeline import Timeline
+from jaxmetrics.estimators.errors.known import Known, checked_omega
+from jaxmetrics.runtime.arguments import checked_count
+from jaxmetrics.runtime.faults import InputError
+from jaxmetrics.runtime.groups import Groups
 
 
 def _sorted_groups(column: pd.Series) -> tuple[Groups, pd.Index]:
@@ -42,9 +43,9 @@ class Binding:
     def __init__(self, errors: Any) -> None:
         self.errors = errors
 
-    def declare_time(self, frame: Frame, time: Any, unit: Any) -> Timeline:
+    def declare_time(self, frame: Frame, time: Any, unit: Any, by: Any) -> Timeline:
         """From the call's options and the structure's own."""
-        return declare_time(frame, time, unit)
+        return declare_time(frame, time, unit, by)
 
     def sources(self, frame: Frame) -> list[str]:
         """The columns from which some of those `needed` are made."""
@@ -77,7 +78,7 @@ class Binding:
 
     def variance(self, ready: Any, frame: Frame, rows: Rows) -> Any:
         """Of the errors of new rows, over `sigma^2`."""
-        raise ValueError("a prediction interval needs the new rows' variances: give weights=1 / variance")
+        raise InputError("a prediction interval needs the new rows' variances: give weights=1 / variance")
 
 
 class _KnownBinding(Binding):
@@ -92,7 +93,7 @@ class _KnownBinding(Binding):
         if isinstance(omega, pd.DataFrame) and not (
             omega.index.equals(frame.index) and omega.columns.equals(frame.index)
         ):
-            raise ValueError(
+            raise InputError(
                 "omega is a frame whose labels are not the data's; for its order, give omega.to_numpy()"
             )
         return Known(checked_omega(omega, len(frame))[sample.rows][:, sample.rows])
@@ -125,7 +126,7 @@ class _VarianceFormulaBinding(Binding):
         self._design: Design
         self._design, Z = side_design(self.errors.z, sample)
         if self._design.names[0] != INTERCEPT or len(self._design.names) < 2:
-            raise ValueError(f"the variance's formula needs its constant and a term; got {self.errors.z!r}")
+            raise InputError(f"the variance's formula needs its constant and a term; got {self.errors.z!r}")
         return self.errors.given({"z": Z[:, 1:]})
 
     def describe(self) -> str:
@@ -152,7 +153,7 @@ class _GroupVarianceBinding(Binding):
         variances = self.errors.variances
         if isinstance(variances, Mapping | pd.Series):
             if unknown := [label for label in self._labels if label not in variances]:
-                raise ValueError(f"variances has no entry for the group {unknown[0]!r}")
+                raise InputError(f"variances has no entry for the group {unknown[0]!r}")
             variances = [variances[label] for label in self._labels]
         return self.errors.given({"group": groups, "variances": variances})
 
@@ -168,7 +169,7 @@ class _GroupVarianceBinding(Binding):
         groups = on_rows(frame[self.errors.group], rows)
         places = self._labels.get_indexer(groups)
         if (unseen := (places < 0) & groups.notna()).any():
-            raise ValueError(
+            raise InputError(
                 f"the fit has no variance for the group {level_label(groups[unseen.argmax()])!r}"
             )
         return np.append(ready.variances, np.nan)[places]
@@ -177,15 +178,15 @@ class _GroupVarianceBinding(Binding):
 class _ARBinding(Binding):
     _from_index = False
 
-    def declare_time(self, frame: Frame, time: Any, unit: Any) -> Timeline:
+    def declare_time(self, frame: Frame, time: Any, unit: Any, by: Any) -> Timeline:
         for role, given in {"time": time, "unit": unit}.items():
             own = getattr(self.errors, role)
             if not (
                 given is None or own is None or frame.option(role, given).equals(frame.option(role, own))
             ):
-                raise ValueError(f"the call and AR give different columns as {role}=; give it once")
+                raise InputError(f"the call and AR give different columns as {role}=; give it once")
         both = Timeline(self.errors.time, self.errors.unit).overridden(time, unit)
-        timeline = declare_time(frame, both.time, both.unit)
+        timeline = declare_time(frame, both.time, both.unit, by)
         self.errors = self.errors.given({"time": timeline.time, "unit": timeline.unit})
         self._from_index = timeline.from_index
         return timeline

@@ -8,14 +8,14 @@ than known weights would leave it. It moves by about twice the row's leverage in
 import numpy as np
 
 from jaxmetrics.core import ErrorStructure, Heteroskedastic
-from jaxmetrics.core._regression import Regression, with_residuals
+from jaxmetrics.estimators.linearization import Linearization, with_residuals
 
 _FEWEST_ROWS = 20
 """For each variance. From there on the usual errors are within a tenth of the truth."""
 _MOST_FEEDBACK = 0.9
 
 
-def allowing_for_estimation(fit: Regression, errors: ErrorStructure) -> Regression:
+def allowing_for_estimation(fit: Linearization, errors: ErrorStructure) -> Linearization:
     """`fit` is whitened by `errors`, whose parameters came from the same rows."""
     if not isinstance(errors, Heteroskedastic):
         return fit

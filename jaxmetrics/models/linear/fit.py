@@ -8,17 +8,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxmetrics._arguments import checked_count
-from jaxmetrics.core._regression import Regression, regress
+from jaxmetrics.data.formulas.design import INTERCEPT
+from jaxmetrics.data.formulas.terms import canonical, positions_of, term_index
+from jaxmetrics.estimators.linearization import Linearization
+from jaxmetrics.estimators.ols import regress
 from jaxmetrics.inference import diagnostics
 from jaxmetrics.inference.hypotheses import HypothesisTest, UntestableError, f_test, wald
 from jaxmetrics.inference.nested import nested_test
 from jaxmetrics.models.fits.least_squares import LinearRefitting
-from jaxmetrics.models.formulas.design import INTERCEPT
-from jaxmetrics.models.formulas.terms import canonical, positions_of, term_index
 from jaxmetrics.models.linear.omitted import BiasBounds, Decomposition, bound_bias, decompose
 from jaxmetrics.report.figures import Figure, fixed, share
 from jaxmetrics.report.table import Cell
+from jaxmetrics.runtime.arguments import checked_count
+from jaxmetrics.runtime.faults import InputError
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -35,7 +37,7 @@ class LinearFit(LinearRefitting):
         """Take columns in the user's units to those of `_regression`."""
         return columns
 
-    def _extended(self, wider: Regression) -> Regression:
+    def _extended(self, wider: Linearization) -> Linearization:
         """A regression of the residuals on more columns, with what its covariance takes from this fit."""
         return wider._replace(noise=self._regression.noise)
 
@@ -52,19 +54,16 @@ class LinearFit(LinearRefitting):
         weights, y = self._regression.weights, self._problem.y
         if not self._constant.size:
             return self._whiten(y)
-        resid, constant = self._whiten(y - y[0]), self._constant[:, 0]
-        return resid - constant * ((weights * constant) @ resid) / (weights @ constant**2)
+        return np.asarray(diagnostics.null_residuals(self._whiten(y - y[0]), self._constant[:, 0], weights))
 
     @property
     def r2(self) -> float:
         """Centred exactly when a constant is in the span of the regressors."""
-        total = self._regression.weights @ self._null_resid**2
-        return float(max(1 - self.loss / total, 0)) if total > 0 else np.nan
+        return float(diagnostics.r_squared(self._regression, self._null_resid, self._constant.shape[1])[0])
 
     @property
     def adj_r2(self) -> float:
-        total_df = self.nobs - self._constant.shape[1]
-        return 1 - (1 - self.r2) * total_df / self.df_resid if self.df_resid > 0 else np.nan
+        return float(diagnostics.r_squared(self._regression, self._null_resid, self._constant.shape[1])[1])
 
     @functools.cached_property
     def _overall_test(self) -> tuple[HypothesisTest, list[str]]:
@@ -116,7 +115,7 @@ class LinearFit(LinearRefitting):
         short._refuse_other_data(long)
         X = long._whiten(short._X[:, ~short._regression.dropped])
         if X.shape[1] == long._regression.rank or not long._regression.spans(X).all():
-            raise ValueError(
+            raise InputError(
                 f"the fits are not nested: neither {short.formula} nor {long.formula} extends the other"
             )
         resid = regress(X, long._whiten(long._problem.y), long._regression.weights, long._regression.counts)[
@@ -136,7 +135,7 @@ class LinearFit(LinearRefitting):
         solution, wider = regress(np.hstack([base.X, powers]), base.resid, base.weights, base.counts)
         added = len(self._coef) + np.flatnonzero(~wider.dropped[len(self._coef) :])
         if not len(added):
-            raise ValueError(
+            raise InputError(
                 "the model already spans the powers of its fitted values, as a saturated one does"
             )
         covariance, label, _ = self._options.apply(self._extended(wider), self._problem.sample)

@@ -9,21 +9,30 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxmetrics._precision import own_settings
 from jaxmetrics.core import AR, ErrorStructure, Heteroskedastic, RandomEffects, Status
-from jaxmetrics.core._regression import Regression, regress
-from jaxmetrics.core.errors.known import prepare
-from jaxmetrics.core.gls import MAX_ITERATIONS, reestimate, solve_feasible, solve_known, whitened
+from jaxmetrics.data.formulas.columns import Rows
+from jaxmetrics.data.formulas.frames import Frame
+from jaxmetrics.data.sample import Sample
+from jaxmetrics.data.vcov import Described, VcovOptions
+from jaxmetrics.estimators.errors.known import prepare
+from jaxmetrics.estimators.gls import (
+    MAX_ITERATIONS,
+    reestimate,
+    scaled,
+    solve_feasible,
+    solve_known,
+    whitened,
+)
+from jaxmetrics.estimators.linearization import Linearization
+from jaxmetrics.estimators.ols import regress
 from jaxmetrics.inference.sandwich import Covariance
 from jaxmetrics.models.fits.resampled import Refit, one_at_a_time
-from jaxmetrics.models.formulas.columns import Rows
-from jaxmetrics.models.formulas.frames import Frame
 from jaxmetrics.models.linear.errors import Binding
 from jaxmetrics.models.linear.estimated_variances import allowing_for_estimation
 from jaxmetrics.models.linear.fit import LinearFit
-from jaxmetrics.models.samples.vcov import Described, VcovOptions
 from jaxmetrics.report.figures import Figure, readable
 from jaxmetrics.report.table import Cell
+from jaxmetrics.runtime.precision import own_settings
 from jaxmetrics.solvers.least_squares import factorize
 
 _MOST_LISTED = 8
@@ -36,6 +45,11 @@ def _listed(value: Any) -> str:
         return ", ".join(f"{key}: {_listed(entry)}" for key, entry in value.items())
     leaves = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(value)])
     return ", ".join(f"{leaf:.4g}" for leaf in leaves[:_MOST_LISTED]) + ", ..." * (len(leaves) > _MOST_LISTED)
+
+
+def weighed(array: np.ndarray, sample: Sample) -> np.ndarray:
+    """The error structure describes the rows once they are scaled by their weights."""
+    return np.asarray(scaled(array, sample.weights)) if sample.weighting else array
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -51,6 +65,8 @@ class GLSFit(LinearFit):
     _parameters: dict[str, Any]
     iterations: int
 
+    _has_likelihood = False
+
     @property
     def parameters(self) -> dict[str, Any]:
         """Those of the error structure."""
@@ -65,9 +81,12 @@ class GLSFit(LinearFit):
             return Status.MAX_ITERATIONS, f"The fit did not converge in {self.iterations} iterations."
         return super()._failure
 
+    def _weighed(self, array: np.ndarray) -> np.ndarray:
+        return weighed(array, self._problem.sample)
+
     def _whiten(self, columns: np.ndarray) -> np.ndarray:
         with own_settings():
-            return whitened(self._errors, columns)
+            return whitened(self._errors, self._weighed(columns))
 
     def _r2_label(self) -> str:
         return f"of the whitened model, {super()._r2_label()}"
@@ -92,9 +111,11 @@ class GLSFit(LinearFit):
         return renamed | {name: Figure(readable(value)) for name, value in numbers.items()}
 
     def _error_variance(self, frame: Frame, rows: Rows, weights: Any) -> Any:
-        if weights is not None:
+        if weights is not None and not self._problem.sample.weighting:
             return super()._error_variance(frame, rows, weights)
-        return self.sigma**2 * self._binding.variance(self._errors, frame, rows)
+        return super()._error_variance(frame, rows, weights) * self._binding.variance(
+            self._errors, frame, rows
+        )
 
     @property
     def _dependence(self) -> VcovOptions:
@@ -107,7 +128,7 @@ class GLSFit(LinearFit):
             else options
         )
 
-    def _extended(self, wider: Regression) -> Regression:
+    def _extended(self, wider: Linearization) -> Linearization:
         wider = super()._extended(wider)
         return (
             allowing_for_estimation(wider, self._errors) if self._regression.score_rows is not None else wider
@@ -116,7 +137,8 @@ class GLSFit(LinearFit):
     def _without(self, multipliers: np.ndarray) -> np.ndarray | None:
         """A whitened row mixes several of the user's, so rows are removed by fitting again from the start."""
         keep = np.flatnonzero(multipliers)
-        X, y, sample = self._kept_columns[keep], self._problem.y[keep], self._problem.sample.subset(keep)
+        X, y = self._kept_columns[keep], self._weighed(self._problem.y)[keep]
+        sample = self._problem.sample.subset(keep)
         with own_settings():
             errors = prepare(copy.copy(self._binding).on(sample), len(y))
             solution = (
@@ -129,16 +151,16 @@ class GLSFit(LinearFit):
 
     @property
     def _kept_columns(self) -> np.ndarray:
-        return self._X * ~self._dropped if self._dropped.any() else self._X
+        return self._weighed(self._X * ~self._dropped if self._dropped.any() else self._X)
 
     def _refits(self) -> Refit:
         """Each draw estimates the parameters again, if the structure can weigh its rows."""
         if not self.iterations or "multipliers" not in inspect.signature(self._errors.estimate).parameters:
             return super()._refits()
-        X, held = self._kept_columns, super()._refits()
+        X, y, held = self._kept_columns, self._weighed(self._problem.y), super()._refits()
 
         def refit(multipliers: np.ndarray) -> np.ndarray | None:
-            coef, dropped = reestimate(X, self._problem.y, self._errors, multipliers, self._coef)
+            coef, dropped = reestimate(X, y, self._errors, multipliers, self._coef)
             return coef if (dropped == self._dropped).all() else coef + 0 * held(multipliers[None])[0]
 
         return one_at_a_time(refit, len(self._coef))
@@ -147,22 +169,26 @@ class GLSFit(LinearFit):
         """Only where whitening keeps the rows apart is a whitened row's sign that of the user's row."""
         if not self.iterations or not isinstance(self._errors, Heteroskedastic):
             return super()._wild_refits()
-        X, ones = self._kept_columns, np.ones(len(self._X))
-        resid = self._regression._replace(resid=self._problem.y - self._fitted).inflated_resid
+        X, fitted, ones = self._kept_columns, self._weighed(self._fitted), np.ones(len(self._X))
+        resid = self._regression._replace(resid=self._weighed(self._problem.y) - fitted).inflated_resid
         return one_at_a_time(
-            lambda signs: reestimate(X, self._fitted + signs * resid, self._errors, ones, self._coef)[0],
+            lambda signs: reestimate(X, fitted + signs * resid, self._errors, ones, self._coef)[0],
             len(self._coef),
         )
 
     def ols_under_omega(self) -> LinearFit:
-        """OLS on the same rows, with its true covariance if this fit's Omega and sigma are right.
+        """OLS on the same rows and weights, with its true covariance if this fit's Omega and sigma are right.
 
         That is `sigma^2 inv(X'X) X'Omega X inv(X'X)`. Beside this fit in a table, it shows what GLS gains.
         """
-        y, ones = self._problem.y, self._problem.sample.weights
-        solution, regression = regress(self._X, y, ones, factor=factorize(self._kept_columns, ones))
+        y, weights = self._problem.y, self._problem.sample.weights
+        solution, regression = regress(
+            self._X, y, weights, factor=factorize(self._kept_columns, np.ones(len(y)))
+        )
         with own_settings():
-            meat = self.sigma**2 * np.asarray(self._errors.sandwiched(self._X @ regression.basis))
+            meat = self.sigma**2 * np.asarray(
+                self._errors.sandwiched(self._weighed(self._X) @ regression.basis)
+            )
         covariance = Covariance(regression.basis, meat, self.df_resid).voided(regression.is_exact)
         vcov = Described(covariance, "under Omega", f"that of OLS under Omega ({self._binding.describe()})")
         options = VcovOptions(timeline=self._options.timeline)

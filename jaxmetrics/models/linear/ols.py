@@ -3,23 +3,35 @@
 import dataclasses
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
-from jaxmetrics.core._regression import regress
-from jaxmetrics.inference import groupwise
+from jaxmetrics.data.compressed_rows import condensed
+from jaxmetrics.data.formulas.design import Design
+from jaxmetrics.data.formulas.precedence import factorize_terms
+from jaxmetrics.data.formulas.snapshots import copying_options
+from jaxmetrics.data.lags import declare_time
+from jaxmetrics.data.problem import Problem
+from jaxmetrics.data.stream import Stream
+from jaxmetrics.data.vcov import VcovOptions
+from jaxmetrics.estimators.contract import Rows
+from jaxmetrics.estimators.linearization import Linearization
+from jaxmetrics.estimators.ols import Ols, regress
+from jaxmetrics.inference.diagnostics import null_residuals, r_squared
 from jaxmetrics.models.fits.mean import LinearMean
-from jaxmetrics.models.formulas.design import INTERCEPT, Design
-from jaxmetrics.models.formulas.precedence import factorize_terms, has_precedence
-from jaxmetrics.models.formulas.snapshots import copying_options
 from jaxmetrics.models.linear.fit import LinearFit
 from jaxmetrics.models.methods.fitting import fit_formula, frame_of
-from jaxmetrics.models.methods.method import Cells, Figures, Method
-from jaxmetrics.models.samples.lags import declare_time
-from jaxmetrics.models.samples.problem import Problem
-from jaxmetrics.models.samples.stand_ins import condensed
-from jaxmetrics.models.samples.stream import Stream
-from jaxmetrics.models.samples.vcov import VcovOptions
-from jaxmetrics.solvers.partition import map_groups
+from jaxmetrics.models.methods.method import Cells, Figures, Method, droppable
+from jaxmetrics.runtime.faults import InputError
+from jaxmetrics.runtime.types import Array
+
+
+def _statistics(fit: Linearization, rows: Rows) -> dict[str, Array]:
+    ones = jnp.ones_like(rows.y)
+    is_centred = fit.spans(ones[:, None])[0]
+    null_resid = jnp.where(is_centred, null_residuals(rows.y - rows.y[0], ones, fit.weights), rows.y)
+    r2, adjusted = r_squared(fit, null_resid, is_centred)
+    return {"sigma": fit.sigma, "r2": r2, "adj_r2": adjusted}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,20 +58,13 @@ class _LeastSquares(Method):
         )
 
     def fit_cells(self, cells: Cells) -> Figures:
-        plan = groupwise.Plan(
-            self.options.kind(cells.problem.sample),
-            INTERCEPT in cells.design.names,
-            has_precedence(cells.design.term_columns),
-        )
-        rows, lags = cells.with_dependence(self.options)
-        columns = cells.X.shape[1] if cells.Y.shape[1] == 1 else None  # outcomes are a batch already
-        return map_groups(
-            groupwise.linear, cells.partition, cells.groups, rows, lags, lambda _: (plan,), columns
+        return cells.fit_with(
+            lambda _: Ols(), self.options, droppable(cells.design), _statistics, columns=cells.X.shape[1]
         )
 
     def fit_stream(self, stream: Stream) -> LinearFit:
         if self.options.kind(stream.examples) == "HAC":
-            raise ValueError("a HAC covariance needs the rows in memory; collect the data first")
+            raise InputError("a HAC covariance needs the rows in memory; collect the data first")
         problem, X, _ = condensed(stream)
         self.check(problem.sample, stream.design)
         return self.fit(problem, stream.design, X)

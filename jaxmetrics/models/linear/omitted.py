@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxmetrics.core._regression import Regression, regress
+from jaxmetrics.data.formulas.terms import term_index
+from jaxmetrics.estimators.linearization import Linearization
+from jaxmetrics.estimators.ols import regress
 from jaxmetrics.inference.nested import product_range
-from jaxmetrics.models.formulas.terms import term_index
+from jaxmetrics.runtime.faults import InputError
 
 _SIGNS = {"+": (0.0, np.inf), "positive": (0.0, np.inf), "-": (-np.inf, 0.0), "negative": (-np.inf, 0.0)}
 
@@ -47,14 +49,14 @@ class Decomposition:
         return "\n".join(lines)
 
 
-def decompose(long: Regression, coef: pd.Series, omit: np.ndarray) -> Decomposition:
+def decompose(long: Linearization, coef: pd.Series, omit: np.ndarray) -> Decomposition:
     omit, keep, lost = omit & ~long.dropped, ~omit & ~long.dropped, ~omit & long.dropped
     if not omit.any() or not keep.any():
-        raise ValueError("omit at least one estimated term, and keep at least one")
+        raise InputError("omit at least one estimated term, and keep at least one")
     y = long.X @ coef.fillna(0).to_numpy() + long.resid
     solution, short = regress(long.X[:, keep], y, long.weights, long.counts)
     if not short.spans(long.X[:, lost]).all():
-        raise ValueError(
+        raise InputError(
             "a term that was dropped as collinear depends on the omitted ones; fit again without it"
         )
     kept, omitted = term_index(coef.index[keep]), term_index(coef.index[omit])
@@ -92,12 +94,12 @@ def _range(name: str, given: Any) -> tuple[float, float]:
         low, high = np.broadcast_to(given, 2)
         if low <= high:
             return float(low), float(high)
-    raise ValueError(f'{name} must be "+", "-", a number or a range (low, high); got {given!r}')
+    raise InputError(f'{name} must be "+", "-", a number or a range (low, high); got {given!r}')
 
 
 def bound_bias(term: str, short: float, effect: Any, association: Any) -> BiasBounds:
     if np.isnan(short):
-        raise ValueError(f"{term} has no estimate")
+        raise InputError(f"{term} has no estimate")
     low, high = product_range(_range("effect", effect), _range("association", association))
     direction = (
         "none" if low == high == 0 else "upward" if low >= 0 else "downward" if high <= 0 else "unknown"

@@ -1,16 +1,21 @@
 """From a method and the user's data to one fit, a batch of groups and outcomes, or a fit to a stream."""
 
+from collections.abc import Callable
 from typing import Any
 
-from jaxmetrics.core._fitting import quietly
+from jaxmetrics.data.formulas.frames import Frame, is_lazy
+from jaxmetrics.data.lags import declare_time
+from jaxmetrics.data.problem import checked_outcome, pose, reserved_names
+from jaxmetrics.data.source import Source
+from jaxmetrics.data.stream import open_stream
+from jaxmetrics.data.types import Column, DataLike, SomeColumns
+from jaxmetrics.data.vcov import VcovOptions
+from jaxmetrics.estimators.fitting import quietly
 from jaxmetrics.models.fits.estimates import warned
-from jaxmetrics.models.formulas.frames import Frame, is_lazy
-from jaxmetrics.models.methods.cells import fit_all, pose_cells
+from jaxmetrics.models.methods.by_group import fit_all, pose_cells
 from jaxmetrics.models.methods.grouped import Grouped
 from jaxmetrics.models.methods.method import Method
-from jaxmetrics.models.samples.problem import checked_outcome, pose, reserved_names
-from jaxmetrics.models.samples.source import Source
-from jaxmetrics.models.samples.stream import open_stream
+from jaxmetrics.runtime.faults import InputError
 
 
 def frame_of(data: Any) -> Frame:
@@ -30,7 +35,7 @@ def fit_formula(
     is_batch = by is not None or len(parsed.outcomes) > 1
     if is_lazy(data):
         if is_batch:
-            raise ValueError("by= and several outcomes need the rows in memory; collect the data first")
+            raise InputError("by= and several outcomes need the rows in memory; collect the data first")
         names = [str(column.name) for column in roles]
         source = Source(data)
         source.header.neighbours = frame.neighbours
@@ -45,3 +50,23 @@ def fit_formula(
         method.formula, frame, parsed, weights, freq_weights, method.options, needed
     )
     return method.fit_sample(problem, design, encoded)
+
+
+def fit_model(
+    method: Callable[[Frame, VcovOptions], Method],
+    data: DataLike,
+    by: SomeColumns | None,
+    *,
+    weights: Column | None = None,
+    freq_weights: Column | None = None,
+    vcov: str | None = None,
+    cluster: SomeColumns | None = None,
+    lags: int | None = None,
+    time: Column | None = None,
+    unit: Column | None = None,
+    progress: bool = True,
+) -> Any:
+    """With the keywords of `ols`, for a model whose rows are in memory and whose errors are robust."""
+    frame = Frame(data)
+    options = VcovOptions(vcov, cluster, lags, declare_time(frame, time, unit, by), "HC1")
+    return fit_formula(method(frame, options), data, frame, weights, freq_weights, by, progress)

@@ -10,21 +10,26 @@ import numpy as np
 import pandas as pd
 
 from jaxmetrics.core import Status
+from jaxmetrics.data.formulas.columns import gaps, inputs_on_rows, rows_where
+from jaxmetrics.data.formulas.design import INTERCEPT
+from jaxmetrics.data.formulas.frames import Frame
+from jaxmetrics.data.formulas.labels import level_label
+from jaxmetrics.data.formulas.terms import canonical, term_index
+from jaxmetrics.data.formulas.variables import read_inputs
+from jaxmetrics.estimators.fitting import quietly
 from jaxmetrics.inference.hypotheses import t_table
 from jaxmetrics.models.fits.batch import Batch, crossed, locate
+from jaxmetrics.models.fits.bootstrap import Bootstrap
 from jaxmetrics.models.fits.fit import Fit
 from jaxmetrics.models.fits.mean import LinearMean
-from jaxmetrics.models.formulas.columns import gaps, inputs_on_rows, rows_where
-from jaxmetrics.models.formulas.design import INTERCEPT
-from jaxmetrics.models.formulas.frames import Frame
-from jaxmetrics.models.formulas.labels import level_label
-from jaxmetrics.models.formulas.terms import canonical, term_index
-from jaxmetrics.models.formulas.variables import read_inputs
-from jaxmetrics.models.methods.cells import Block, Layout, Results, fit_all, group_labels
+from jaxmetrics.models.methods.by_group import Block, Layout, Results, fit_all, group_labels
 from jaxmetrics.report import estimates, plots
 from jaxmetrics.report.figures import Figure
 from jaxmetrics.report.table import Table
-from jaxmetrics.solvers.partition import Partition
+from jaxmetrics.runtime.arguments import checked_count
+from jaxmetrics.runtime.faults import InputError
+from jaxmetrics.runtime.partition import Partition
+from jaxmetrics.runtime.progress import progress_bar
 
 _MOST_COLUMNS = 6
 _MOST_PLOTTED = 60
@@ -67,8 +72,9 @@ class Grouped(Batch):
     def _cell(self, cell: int) -> Any:
         if self._results.status[cell] == Status.INVALID_INPUT:
             label = self._cell_index.tolist()[cell]
-            raise ValueError(f"there is no fit for {label!r}: {self._results.reasons[cell]}")
-        return self._layout.fit(cell)
+            raise InputError(f"there is no fit for {label!r}: {self._results.reasons[cell]}")
+        known = (self._results.alone or {}).get(cell)
+        return self._layout.fit(cell) if known is None else known
 
     def _fits(self, cell: int) -> list[Fit]:
         return list(result) if isinstance(result := self._cell(cell), Batch) else [result]
@@ -127,7 +133,9 @@ class Grouped(Batch):
     def __getattr__(self, name: str) -> pd.Series:
         if not name.startswith("_") and name in ("nobs", *self._layout.method.statistics):
             return self._series(name, self._results.figures[name])
-        hint = f"; for one fit's, write fit[label].{name}" * (not name.startswith("_"))
+        if name in ("loglik", "aic", "bic"):
+            return self._rows([{name: getattr(fit, name)} for fit in self])[name]
+        hint = "" if name.startswith("_") else f"; for one fit's, write fit[label].{name}"
         raise AttributeError(f"a batch of fits has no {name!r}{hint}")
 
     def __dir__(self) -> list[str]:
@@ -153,10 +161,28 @@ class Grouped(Batch):
         """The same estimates with another covariance. The options are those of one fit's `with_vcov`."""
         method = self._layout.method
         if not method.covariance(sample := self._layout.blocks[0].problem.sample):
-            raise ValueError("penalised coefficients have no valid standard errors")
+            raise InputError("penalised coefficients have no valid standard errors")
         method = dataclasses.replace(method, options=method.options.changed(sample, vcov, **options))
         layout = dataclasses.replace(self._layout, method=method)
-        return Grouped(layout, fit_all(layout, progress=True))
+        return Grouped(layout, fit_all(layout, True, self._results))
+
+    def bootstrap(
+        self, reps: int = 999, *, seed: int = 0, progress: bool = True, **options: Any
+    ) -> Bootstrap:
+        """`Fit.bootstrap` within each group. Groups are drawn independently of each other."""
+        cells, each = np.flatnonzero(self._results.status == Status.CONVERGED).tolist(), {}
+        seeds = (
+            np.random.default_rng(checked_count("seed", seed, 0))
+            .integers(2**31, size=len(self._layout.groups))
+            .tolist()
+        )
+        with progress_bar(len(cells), "group", progress) as bar, quietly():
+            for cell in cells:
+                each[cell] = self._cell(cell).bootstrap(
+                    reps, seed=seeds[cell % len(seeds)], progress=False, **options
+                )
+                bar.update()
+        return Bootstrap.joined(each, self.coef, self._per_cell)
 
     def _predict_block(
         self, block: Block, frame: Frame | None, groups: np.ndarray, table: np.ndarray
@@ -228,17 +254,13 @@ class Grouped(Batch):
         layout, frame = self._layout, Frame(new_data)
         codes, labels = group_labels([frame.option("by", name) for name in layout.by], len(frame))
         if ((places := layout.groups.get_indexer(labels)) < 0).any():
-            raise ValueError(
+            raise InputError(
                 f"there is no fit for the group {level_label(labels.tolist()[places.argmin()])!r}"
             )
         table = np.full((len(frame), len(layout.outcomes), self._per_cell), np.nan)
         for block in layout.blocks:
             self._predict_block(block, frame, np.append(places, -1)[codes], table)
         return self._by_row(table, frame.index, "estimate")
-
-    def slopes(self, variables: Any = None, **options: Any) -> pd.DataFrame:
-        """`Fit.slopes` in each fit."""
-        return self._stacked([fit.slopes(variables, **options) for fit in self])
 
     def summary(self) -> Table:
         """The first few fits side by side."""

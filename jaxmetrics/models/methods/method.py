@@ -1,24 +1,28 @@
 """What an estimator supplies, so that it can fit one sample, many groups and outcomes, or a stream."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from jaxmetrics.core._fitting import quietly
-from jaxmetrics.inference.groupwise import Rows
+from jaxmetrics.data.formulas.design import Design
+from jaxmetrics.data.formulas.formula import Parsed
+from jaxmetrics.data.formulas.frames import Frame
+from jaxmetrics.data.formulas.precedence import has_precedence
+from jaxmetrics.data.problem import Problem, read_formula, refuse_too_few_rows
+from jaxmetrics.data.sample import Sample
+from jaxmetrics.data.stream import Stream
+from jaxmetrics.data.vcov import VcovOptions
+from jaxmetrics.estimators.contract import Estimator
+from jaxmetrics.estimators.fitting import quietly
+from jaxmetrics.inference.by_group import Droppable, GroupRows, Own, Plan, Statistics, fit_group
 from jaxmetrics.models.fits.batch import Batch
 from jaxmetrics.models.fits.estimates import warned
-from jaxmetrics.models.formulas.design import Design
-from jaxmetrics.models.formulas.formula import Parsed
-from jaxmetrics.models.formulas.frames import Frame
-from jaxmetrics.models.samples.problem import Problem, read_formula, refuse_too_few_rows
-from jaxmetrics.models.samples.sample import Sample
-from jaxmetrics.models.samples.stream import Stream
-from jaxmetrics.models.samples.vcov import VcovOptions
-from jaxmetrics.solvers.partition import Partition
+from jaxmetrics.runtime.faults import InputError
+from jaxmetrics.runtime.partition import Partition, map_groups
+from jaxmetrics.runtime.types import PyTree
 
 Figures = dict[str, np.ndarray]
 """`coef`, `se`, `reason`, `df` and a method's `statistics`."""
@@ -33,15 +37,51 @@ class Cells(NamedTuple):
     Y: np.ndarray
     partition: Partition
     groups: np.ndarray
+    known: Figures | None = None
+    """Theirs under another covariance, which spare the search."""
 
     @property
-    def rows(self) -> Rows:
-        return Rows(self.X, self.Y, self.problem.sample.weights, self.problem.sample.counts)
+    def rows(self) -> GroupRows:
+        return GroupRows(self.X, self.Y, self.problem.sample.weights, self.problem.sample.counts)
 
-    def with_dependence(self, options: VcovOptions) -> tuple[Rows, np.ndarray]:
-        """The rows with their clusters and periods, and each group's lags."""
-        clusters, periods, lags = options.within(self.problem.sample, self.partition, self.groups)
-        return self.rows._replace(clusters=clusters, periods=periods), lags
+    def with_known_fit(self, k: int) -> "Cells":
+        """Of a method that makes several fits in each cell."""
+        return self._replace(
+            known=self.known and {name: values[:, :, k : k + 1] for name, values in self.known.items()}
+        )
+
+    def fit_with(
+        self,
+        estimator: Callable[[int], Estimator],
+        options: VcovOptions,
+        may_drop: Droppable,
+        statistics: Statistics | None = None,
+        *,
+        columns: int,
+        x: PyTree = None,
+        starts: np.ndarray | None = None,
+    ) -> Figures:
+        """`estimator(length)` is for groups padded to that length, and has so many `columns` to factorise."""
+        sample = self.problem.sample
+        clusters, periods, lags = options.within(sample, self.partition, self.groups)
+        rows = self.rows._replace(X=self.X if x is None else x, clusters=clusters, periods=periods)
+        own = Own(lags, starts, self.known and np.nan_to_num(self.known["coef"][:, :, 0]))  # type: ignore[arg-type]
+        plan = Plan(options.kind(sample), statistics, may_drop)
+        # Several outcomes or starts are already a batch within each group.
+        is_single = self.Y.shape[1] == 1 and (starts is None or starts.shape[2] == 1)
+        return map_groups(
+            fit_group,
+            self.partition,
+            self.groups,
+            rows,
+            own,
+            lambda n: (estimator(n), plan),
+            columns if is_single else None,
+        )
+
+
+def droppable(design: Design) -> Droppable:
+    return "empty" if has_precedence(design.term_columns) else "any"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,7 +149,7 @@ class Method:
         return None
 
     def fit_stream(self, stream: Stream) -> Any:
-        raise ValueError(f"{self.title} needs its rows in memory; collect the data first")
+        raise InputError(f"{self.title} needs its rows in memory; collect the data first")
 
     def figures(self, result: Any) -> Figures:
         """Of what `fit` returned, with a row for each of its fits."""

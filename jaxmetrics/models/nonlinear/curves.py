@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
+from jaxmetrics.runtime.faults import InputError
+
 _MOST_ROWS = 500
 _STARTS = 4
 _WIDEST_FACTOR = 1e290
@@ -27,7 +29,7 @@ class Curve(NamedTuple):
 
 def _power_grid(x: np.ndarray) -> list[np.ndarray]:
     if x.min() < 0:
-        raise ValueError(f"power(x) needs x to be zero or more; it goes down to {x.min():g}")
+        raise InputError(f"power(x) needs x to be zero or more; it goes down to {x.min():g}")
     exponents = _RATES / max(np.ptp(np.log(x[x > 0])), 1e-3)
     return [exponents if x.min() > 0 else exponents[exponents > 0]]
 
@@ -81,7 +83,7 @@ def starts_for(
     if not np.isfinite(x).all():
         x, y, weights = (values[np.isfinite(x)] for values in (x, y, weights))
     if not len(x) or not np.ptp(x):
-        raise ValueError("the curve's argument must vary")
+        raise InputError("the curve's argument must vary")
     rows = (
         np.argsort(x)[np.linspace(0, len(x) - 1, _MOST_ROWS).astype(int)]
         if len(x) > _MOST_ROWS
@@ -102,7 +104,7 @@ def starts_for(
         order = np.argsort((y - a[:, None] - b[:, None] * g) ** 2 @ shares)
         in_range = (factor < _WIDEST_FACTOR) & (factor > 1 / _WIDEST_FACTOR)
         if not in_range[order[0]]:
-            raise ValueError(
+            raise InputError(
                 f"the curve is so steep, this far from zero, that b is beyond the range of numbers. Measure "
                 f"its argument from a nearer origin or in larger units, as in exponential(x - {centre:.10g})"
             )

@@ -15,14 +15,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmetrics.models.formulas.dialects import spelt_here
-from jaxmetrics.models.formulas.formula import Parsed, read_outcome
-from jaxmetrics.models.formulas.frames import Frame, suggestion
-from jaxmetrics.models.formulas.functions import callers_names
-from jaxmetrics.models.formulas.lagging import OPERATORS
-from jaxmetrics.models.formulas.logic import parse_expression
-from jaxmetrics.models.formulas.syntax import Expression, Shielded, checked_formula
+from jaxmetrics.data.formulas.dialects import spelt_here
+from jaxmetrics.data.formulas.formula import Parsed, read_outcome
+from jaxmetrics.data.formulas.frames import Frame, suggestion
+from jaxmetrics.data.formulas.functions import callers_names
+from jaxmetrics.data.formulas.lagging import OPERATORS
+from jaxmetrics.data.formulas.logic import parse_expression
+from jaxmetrics.data.formulas.syntax import Expression, Shielded, checked_formula
 from jaxmetrics.models.nonlinear.curves import CURVES, Curve
+from jaxmetrics.runtime.faults import InputError
 
 _ROW_WISE = {name for name, value in vars(np).items() if isinstance(value, np.ufunc) and hasattr(jnp, name)}
 _FUNCTIONS = (
@@ -74,7 +75,7 @@ class Code:
         except (ArithmeticError, IndexError, TypeError, ValueError) as error:
             if self.own:
                 raise
-            raise ValueError(f"cannot evaluate the formula: {error}") from error
+            raise InputError(f"cannot evaluate the formula: {error}") from error
 
 
 class _Translator(ast.NodeTransformer):
@@ -107,7 +108,7 @@ class _Translator(ast.NodeTransformer):
         # A variable left over from other code must not stand in for a parameter that `start` forgot.
         if node.id != "pi":
             known = [*self.columns, *self.parameters]
-            raise ValueError(
+            raise InputError(
                 f"{node.id!r} is not a column, nor a parameter in start or fixed{suggestion(node.id, known)}"
             )
         return ast.Constant(np.pi)
@@ -135,12 +136,12 @@ class _Translator(ast.NodeTransformer):
             if self._holds(parameter, self.parameters) or self._holds(column, self.parameters):
                 name = getattr(parameter, "id", "")
                 if name not in self.parameters or not ordering or not self._is_feature(column):
-                    raise ValueError(
+                    raise InputError(
                         "write an indicator with the parameter alone on one side, as in (q > c); "
                         f"got {self.right.part(node).name}"
                     )
                 if self.thresholds.setdefault(name, self._feature(column)) != self._feature(column):
-                    raise ValueError(f"the threshold {name} must be compared with one variable")
+                    raise InputError(f"the threshold {name} must be compared with one variable")
             first, second = (
                 ast.unparse(self.visit(parse_expression(ast.unparse(side)))) for side in (left, right)
             )
@@ -171,7 +172,7 @@ class _Translator(ast.NodeTransformer):
     def generic_visit(self, node: ast.AST) -> ast.AST:
         is_number = isinstance(node, ast.Constant) and isinstance(node.value, int | float | None)
         if isinstance(node, ast.expr) and not is_number and not isinstance(node, ast.Subscript):
-            raise ValueError(
+            raise InputError(
                 f"a nonlinear formula cannot hold {self.right.part(node).name}; write a function instead"
             )
         return super().generic_visit(node)
@@ -201,7 +202,7 @@ def _translated(
     translator = _Translator(right, names, columns)
     source = ast.unparse(ast.fix_missing_locations(translator.visit(right.tree)))
     if unused := [name for name in names if name not in translator.used]:
-        raise ValueError(f"the parameter {unused[0]!r} is not in the formula")
+        raise InputError(f"the parameter {unused[0]!r} is not in the formula")
     features = (
         dataclasses.replace(feature, may_be_infinite=column not in translator.thresholds.values())
         for feature, column in translator.features.items()
@@ -220,7 +221,7 @@ def from_formula(formula: str, frame: Frame, names: Collection[str]) -> Equation
     for name, shown in unknown.items():
         if not callable(caller.get(name)):
             if name in OPERATORS:
-                raise ValueError(f"{name} takes columns, and no parameter: write b * {name}(x)")
+                raise InputError(f"{name} takes columns, and no parameter: write b * {name}(x)")
             advice = spelt_here(f"{name}(") or suggestion(name, _FUNCTIONS)
-            raise ValueError(f"the formula calls an unknown function {shown!r}{advice}")
+            raise InputError(f"the formula calls an unknown function {shown!r}{advice}")
     return dataclasses.replace(equation, function=Code(source, {name: caller[name] for name in unknown}))

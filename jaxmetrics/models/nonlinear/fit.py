@@ -9,17 +9,18 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxmetrics._precision import own_settings
 from jaxmetrics.core import Status
+from jaxmetrics.data.formulas.terms import canonical
 from jaxmetrics.inference.differences import ACCURACY
 from jaxmetrics.inference.hypotheses import HypothesisTest, at_least, f_test
 from jaxmetrics.inference.threshold import Threshold, accepted, likelihood_ratios
 from jaxmetrics.models.fits.least_squares import LeastSquaresFit
 from jaxmetrics.models.fits.resampled import Refit
-from jaxmetrics.models.formulas.terms import canonical
 from jaxmetrics.models.nonlinear.mean import NonlinearMean
 from jaxmetrics.models.nonlinear.no_threshold import NoThreshold, ThresholdTests
 from jaxmetrics.models.nonlinear.search import Found, Search
+from jaxmetrics.runtime.faults import InputError
+from jaxmetrics.runtime.precision import own_settings
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -57,6 +58,10 @@ class NonlinearFit(LeastSquaresFit):
     def _is_minimum(self) -> bool:
         """Where some parameters are not identified, the others still have their errors."""
         return self.converged or self._found.solution.status == Status.NOT_IDENTIFIED
+
+    @property
+    def _parameter_count(self) -> int:
+        return super()._parameter_count + len(self._thresholds)
 
     @property
     def _stepped(self) -> np.ndarray:
@@ -156,7 +161,7 @@ class NonlinearFit(LeastSquaresFit):
         thresholds it tests all, or the one with this `name` given the others.
         """
         if not self._absences:
-            raise ValueError("the mean has no threshold to estimate, such as c in (q > c)")
+            raise InputError("the mean has no threshold to estimate, such as c in (q > c)")
         names = [one for one in self._absences if one is not None]
         return self._absences[None if name is None else canonical(name, names, "threshold")].test
 
@@ -185,11 +190,11 @@ class NonlinearFit(LeastSquaresFit):
         self._refuse_other_data(other)
         short, long = sorted([self, other], key=lambda fit: -fit.df_resid)
         if any(getattr(fit, name, None) for fit in (short, long) for name in ("_thresholds", "_bends")):
-            raise ValueError(
+            raise InputError(
                 "a threshold is not identified under the null, so this is no F; use test_threshold()"
             )
         if long._vcov.label != "iid" or short.df_resid == long.df_resid:
-            raise ValueError("this test needs iid errors and fits of different sizes; otherwise use test()")
+            raise InputError("this test needs iid errors and fits of different sizes; otherwise use test()")
         q, sums = (
             short.df_resid - long.df_resid,
             {"rss_restricted": short.loss, "rss_unrestricted": long.loss},

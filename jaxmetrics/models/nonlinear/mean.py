@@ -9,17 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmetrics._precision import own_settings
-from jaxmetrics.core._mean import trace_mean
-from jaxmetrics.core._program import Program
-from jaxmetrics.core._row_wise import is_row_wise
+from jaxmetrics.data.formulas.columns import Columns
+from jaxmetrics.data.formulas.design import Design
+from jaxmetrics.data.sample import Sample
+from jaxmetrics.estimators.functions.program import Program
+from jaxmetrics.estimators.functions.row_wise import is_row_wise
+from jaxmetrics.estimators.functions.tracing import trace_mean
 from jaxmetrics.models.fits.mean import Linearized, Mean
-from jaxmetrics.models.formulas.columns import Columns
-from jaxmetrics.models.formulas.design import Design
 from jaxmetrics.models.nonlinear.equation import Code
 from jaxmetrics.models.nonlinear.parameters import Parameters
-from jaxmetrics.models.samples.sample import Sample
-from jaxmetrics.solvers.staging import padded_length
+from jaxmetrics.runtime.padding import padded_length
+from jaxmetrics.runtime.precision import own_settings
 
 
 @dataclasses.dataclass(frozen=True)

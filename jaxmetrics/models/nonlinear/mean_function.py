@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from jaxmetrics.core._mean import trace_function
-from jaxmetrics.models.formulas.formula import Parsed, read_outcome
-from jaxmetrics.models.formulas.frames import Frame, suggestion
-from jaxmetrics.models.formulas.syntax import Shielded
-from jaxmetrics.models.methods.cells import group_labels
+from jaxmetrics.data.formulas.formula import Parsed, read_outcome
+from jaxmetrics.data.formulas.frames import Frame, suggestion
+from jaxmetrics.data.formulas.syntax import Shielded
+from jaxmetrics.estimators.functions.tracing import trace_function
+from jaxmetrics.models.methods.by_group import group_labels
 from jaxmetrics.models.nonlinear.equation import Equation
 from jaxmetrics.models.nonlinear.parameters import Parameters
+from jaxmetrics.runtime.faults import InputError
 
 
 class _Columns(Mapping[str, Any]):
@@ -67,7 +68,7 @@ def from_function(
     trace_function("the mean", trial, parameters.start, np.zeros(np.sum(groups == 0)))
     names = list(read)
     if unread := [column for column in thresholds.values() if column not in names]:
-        raise ValueError(f"the function does not read the threshold's column {unread[0]!r}")
+        raise InputError(f"the function does not read the threshold's column {unread[0]!r}")
     text = Shielded(outcome, frame.names)
     parsed = Parsed(
         read_outcome(text, text.code), tuple((text.expression(text.alias(name)),) for name in names)

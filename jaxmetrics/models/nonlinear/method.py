@@ -7,28 +7,35 @@ from typing import Any
 
 import numpy as np
 
-from jaxmetrics.core._regression import with_residuals
-from jaxmetrics.core._stopping import Stopping
-from jaxmetrics.core.nls import Model, pose
-from jaxmetrics.inference import groupwise
+from jaxmetrics.data.formulas.columns import refuse_nonfinite
+from jaxmetrics.data.formulas.design import Design
+from jaxmetrics.data.formulas.factors import Categorical
+from jaxmetrics.data.formulas.formula import Parsed
+from jaxmetrics.data.formulas.frames import Frame
+from jaxmetrics.data.problem import Problem, refuse_too_few_rows
+from jaxmetrics.data.sample import Sample
+from jaxmetrics.estimators.contract import Rows
+from jaxmetrics.estimators.linearization import Linearization
+from jaxmetrics.estimators.multistart import Multistart
+from jaxmetrics.estimators.nls import trace_model
+from jaxmetrics.estimators.ols import linearized
+from jaxmetrics.estimators.stopping import Stopping
 from jaxmetrics.inference.threshold import Threshold
-from jaxmetrics.models.formulas.columns import refuse_nonfinite
-from jaxmetrics.models.formulas.design import Design
-from jaxmetrics.models.formulas.factors import Categorical
-from jaxmetrics.models.formulas.formula import Parsed
-from jaxmetrics.models.formulas.frames import Frame
 from jaxmetrics.models.methods.method import Cells, Figures, Method
 from jaxmetrics.models.nonlinear.curves import Curve, starts_for
 from jaxmetrics.models.nonlinear.equation import Equation
 from jaxmetrics.models.nonlinear.fit import NonlinearFit
 from jaxmetrics.models.nonlinear.mean import NonlinearMean, OnVector
 from jaxmetrics.models.nonlinear.search import Found, Search, scattered
-from jaxmetrics.models.samples.problem import Problem, refuse_too_few_rows
-from jaxmetrics.models.samples.sample import Sample
+from jaxmetrics.runtime.faults import InputError
+from jaxmetrics.runtime.types import Array
 from jaxmetrics.solvers.least_squares import factorize
-from jaxmetrics.solvers.partition import map_groups
 
 _LOWER = 1 - 1e-9
+
+
+def _statistics(fit: Linearization, rows: Rows) -> dict[str, Array]:
+    return {"sigma": fit.sigma}
 
 
 def _with_thresholds(
@@ -83,16 +90,16 @@ class Nonlinear(Method):
     def values(self, coef: np.ndarray, X: np.ndarray) -> np.ndarray:
         return self.function.values(coef, X)
 
-    def _refuse_categories(self, design: Design) -> None:
+    def refuse_categories(self, design: Design) -> None:
         for factor in design.factors:
             if isinstance(factor, Categorical) or factor.width > 1:
                 name = factor.variable.name
-                raise ValueError(
+                raise InputError(
                     f"{name} must be one column of numbers here; for a category, use ({name} == 'level')"
                 )
 
     def check(self, sample: Sample, design: Design) -> None:
-        self._refuse_categories(design)
+        self.refuse_categories(design)
         refuse_too_few_rows(sample, int(np.less(*self.limits).sum()), self.function.parameters.terms)
 
     def _starts(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -136,7 +143,7 @@ class Nonlinear(Method):
 
         fit = self._fit_at(problem, mean, search, found, steps, bends)
         for start in self._hops(fit._coef, fit._vcov.covariance.standard_errors()) if self._hopped else ():
-            with contextlib.suppress(ValueError):
+            with contextlib.suppress(InputError):
                 other = search.from_starts(start[None], limits).solution
                 if other.converged and other.loss < fit.loss * _LOWER:
                     fit = self._fit_at(problem, mean, search, Found(other, found.starts), {}, {})
@@ -172,10 +179,9 @@ class Nonlinear(Method):
         fitted, jacobian = search.function.with_jacobian(coef, search.X)
         free = ~(coef == limits).any(0)
         free[list(steps)] = False
-        resid, jacobian = problem.y - fitted, jacobian if free.all() else np.where(free, jacobian, 0)
-        factor = factorize(jacobian, sample.weights)
-        regression = with_residuals(jacobian, resid, sample.weights, sample.counts, factor)
-        regression = regression.with_noise(factor.lengths, coef * ~factor.dropped, problem.y)
+        jacobian = jacobian if free.all() else np.where(free, jacobian, 0)
+        rows = Rows(search.X, problem.y, sample.weights, sample.counts)
+        regression = linearized(factorize(jacobian, sample.weights), coef, jacobian, fitted, rows)
         return NonlinearFit(
             problem,
             mean,
@@ -199,32 +205,32 @@ class Nonlinear(Method):
         starts = np.tile(like, (len(cells.groups), cells.Y.shape[1], 1, 1))
         for k, outcome in np.ndindex(starts.shape[:2] if self.curve else (0, 0)):
             rows, starts[k, outcome] = cells.partition.rows(cells.groups[k]), np.nan
-            with contextlib.suppress(ValueError):
+            with contextlib.suppress(InputError):
                 starts[k, outcome] = self._starts(cells.X[rows], cells.Y[rows, outcome], weights[rows])
         return starts
 
     def fit_cells(self, cells: Cells) -> Figures | None:
-        self._refuse_categories(cells.design)
+        self.refuse_categories(cells.design)
         start = np.clip(self.function.parameters.start, *self.limits)
         if self._thresholds or not self.row_wise:
             return None
-        plan, (rows, lags) = (
-            groupwise.Plan(self.options.kind(cells.problem.sample)),
-            cells.with_dependence(self.options),
-        )
 
         def solve(starts: np.ndarray, limits: np.ndarray = self.limits) -> Figures:
-            def model(length: int) -> tuple[Model, groupwise.Plan]:
+            def estimator(length: int) -> Multistart:
                 X, y = np.ones((length, cells.X.shape[1])), np.ones(length)
                 bounds = tuple(limits) if np.isfinite(limits).any() else None
-                return pose(self.function, start, X, y, None, bounds, stopping, True)[1], plan
+                return Multistart(
+                    trace_model(self.function, start, X, y, None, bounds, stopping, True)[1], None
+                )
 
-            # Several starts or outcomes are already a batch within each group.
-            columns = len(start) if starts.shape[1:3] == (1, 1) else None
-            own = (lags, starts)
-            return map_groups(groupwise.nonlinear, cells.partition, cells.groups, rows, own, model, columns)
+            return cells.fit_with(
+                estimator, self.options, "none", _statistics, columns=len(start), starts=starts
+            )
 
-        starts, stopping = self._starts_of_cells(cells), Stopping(self.tol, self.max_iterations)
+        stopping = Stopping(self.tol, self.max_iterations)
+        if cells.known:
+            return solve(cells.known["coef"])
+        starts = self._starts_of_cells(cells)
         if (held := self._with_kinks_held) is not None:
             starts[:, :, 0] = solve(starts[:, :, :1], held)["coef"]
         best = solve(starts)

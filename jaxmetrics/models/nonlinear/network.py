@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmetrics._arguments import checked_count
+from jaxmetrics.runtime.arguments import checked_count
+from jaxmetrics.runtime.faults import InputError
 
 _ACTIVATIONS = ("tanh", "sigmoid", "relu", "softplus", "gelu", "silu")
 
@@ -75,13 +76,13 @@ def mean_and_starts(
 ) -> tuple[Any, list[Any], str]:
     """The mean, a start for each seed, and a description."""
     if (mean is None) != (start is None):
-        raise ValueError("your own mean(params, Z) needs start: its parameters, or a function of a JAX key")
+        raise InputError("your own mean(params, Z) needs start: its parameters, or a function of a JAX key")
     if mean is not None:
         is_maker = jax.tree_util.all_leaves([start]) and callable(start)
         starts = [start(jax.random.key(seed)) if is_maker else start for seed in seeds]
         return mean, starts, getattr(mean, "__name__", type(mean).__name__)
     if not callable(activation) and activation not in _ACTIVATIONS:
-        raise ValueError(
+        raise InputError(
             f"activation must be a function or one of {', '.join(_ACTIVATIONS)}; got {activation!r}"
         )
     widths = tuple(

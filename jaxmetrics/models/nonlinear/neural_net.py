@@ -7,19 +7,20 @@ import numpy as np
 import pandas as pd
 
 from jaxmetrics import core
-from jaxmetrics._arguments import checked_count
 from jaxmetrics.core.train import choose_optimizer, held_out_rows
-from jaxmetrics.models.formulas.columns import numbers
-from jaxmetrics.models.formulas.design import INTERCEPT
-from jaxmetrics.models.formulas.frames import Frame
-from jaxmetrics.models.formulas.snapshots import copying_options
+from jaxmetrics.data.formulas.columns import numbers
+from jaxmetrics.data.formulas.design import INTERCEPT
+from jaxmetrics.data.formulas.frames import Frame
+from jaxmetrics.data.formulas.snapshots import copying_options
+from jaxmetrics.data.lags import declare_time
+from jaxmetrics.data.problem import linear_problem
+from jaxmetrics.data.vcov import VcovOptions
 from jaxmetrics.models.nonlinear.mean import NonlinearMean, OnVector
 from jaxmetrics.models.nonlinear.network import Scaled, mean_and_starts
 from jaxmetrics.models.nonlinear.network_fit import NetworkFit
 from jaxmetrics.models.nonlinear.parameters import Parameters
-from jaxmetrics.models.samples.lags import declare_time
-from jaxmetrics.models.samples.problem import linear_problem
-from jaxmetrics.models.samples.vcov import VcovOptions
+from jaxmetrics.runtime.arguments import checked_count
+from jaxmetrics.runtime.faults import InputError
 
 _DECAY_TIMES_ROWS = 0.02
 
@@ -69,7 +70,7 @@ def neural_net(
     problem, design, X = linear_problem(formula, frame, weights, None, options, marks, wide=True)
     sample, first = problem.sample, int(INTERCEPT in design.names)
     if X.shape[1] == first:
-        raise ValueError("a network needs at least one regressor")
+        raise InputError("a network needs at least one regressor")
     # Training takes the rows in order of time, so that their order in the data does not matter.
     order = options.timeline.order(sample)
     held_out = held_out_rows(

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxmetrics._arguments import checked_count
-from jaxmetrics._precision import own_settings
-from jaxmetrics.core._stopping import Stopping
-from jaxmetrics.models.formulas.frames import Frame
-from jaxmetrics.models.formulas.snapshots import copying_options
+from jaxmetrics.data.formulas.frames import Frame
+from jaxmetrics.data.formulas.snapshots import copying_options
+from jaxmetrics.data.lags import declare_time
+from jaxmetrics.data.vcov import VcovOptions
+from jaxmetrics.estimators.stopping import Stopping
 from jaxmetrics.models.methods.fitting import fit_formula
 from jaxmetrics.models.nonlinear.curves import Curve
 from jaxmetrics.models.nonlinear.equation import Equation, from_formula, ready_made
@@ -18,8 +18,9 @@ from jaxmetrics.models.nonlinear.mean import OnVector
 from jaxmetrics.models.nonlinear.mean_function import from_function
 from jaxmetrics.models.nonlinear.method import Nonlinear
 from jaxmetrics.models.nonlinear.parameters import Parameters
-from jaxmetrics.models.samples.lags import declare_time
-from jaxmetrics.models.samples.vcov import VcovOptions
+from jaxmetrics.runtime.arguments import checked_count
+from jaxmetrics.runtime.faults import InputError
+from jaxmetrics.runtime.precision import own_settings
 
 _TRIM = 0.05
 
@@ -36,17 +37,17 @@ def _read_model(
     """The curve is given back only if it is to find the starts."""
     if callable(model):
         if outcome is None or start is None:
-            raise ValueError('a function needs outcome="column" and a start')
+            raise InputError('a function needs outcome="column" and a start')
         parameters = Parameters(start)
         with own_settings():
             return from_function(model, frame, outcome, parameters, thresholds or {}, by), parameters, None
     if outcome is not None or thresholds is not None:
-        raise ValueError("outcome and thresholds are for a function; a formula shows them itself")
+        raise InputError("outcome and thresholds are for a function; a formula shows them itself")
     curve = ready_made(model, frame.names) if start is None else None
     if curve:
         start = dict.fromkeys(curve[0].names, 1.0)
     if not isinstance(start, Mapping | pd.Series):
-        raise ValueError('start must give each parameter a value, as in start={"a": 1, "b": 0}')
+        raise InputError('start must give each parameter a value, as in start={"a": 1, "b": 0}')
     start = dict(start) | {name: value for name, value in fixed.items() if name not in start}
     return from_formula(model, frame, list(start)), Parameters(start), curve[0] if curve else None
 
@@ -74,7 +75,7 @@ def nonlinear_method(
     max_steps: int | None = None,
 ) -> Nonlinear:
     if not 0 <= trim < 0.5:
-        raise ValueError(f"trim must be at least 0 and below 0.5; got {trim}")
+        raise InputError(f"trim must be at least 0 and below 0.5; got {trim}")
     if isinstance(model, str) and starts is None and isinstance(start, list | pd.DataFrame):
         start, starts = None, start
     listed, fixed = _listed(starts), fixed or {}

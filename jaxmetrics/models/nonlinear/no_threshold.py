@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import null_space
 
-from jaxmetrics.core._regression import Regression, with_residuals
+from jaxmetrics.estimators.linearization import Linearization, with_residuals
 from jaxmetrics.inference.hypotheses import HypothesisTest, wald
 from jaxmetrics.inference.sandwich import Covariance
 from jaxmetrics.inference.threshold import Threshold, sup_test
@@ -19,7 +19,7 @@ _MOST_SCORES = 10_000_000
 _NEGLIGIBLE = 1e-6
 """Of a length."""
 
-Meat = Callable[[Regression], np.ndarray]
+Meat = Callable[[Linearization], np.ndarray]
 """The covariance of the sum of a regression's scores."""
 
 
@@ -59,7 +59,7 @@ class NoThreshold(NamedTuple):
         return float(np.min([1, 2 * self.test.pvalue, 2 * other.pvalue]))
 
 
-def _beyond(null: Regression, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _beyond(null: Linearization, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """An orthonormal basis for what `columns` add to the span of `null`, and their mixes that add it."""
     lengths = np.sqrt(null.weights @ columns**2)
     columns = columns / np.where(lengths > 0, lengths, 1)
@@ -97,7 +97,7 @@ class ThresholdTests:
         sides = [(low - 1e-3 * (high - low), high + 1e-3 * (high - low)) for low, high in ends]
         return [dict(zip(removed, places, strict=True)) for places in itertools.product(*sides)]
 
-    def _null(self, removed: Sequence[int]) -> Regression | None:
+    def _null(self, removed: Sequence[int]) -> Linearization | None:
         """Of the ways to remove them, the one that leaves the fewest parameters."""
         search, sample, fits = self.search, self.search.sample, []
         for places in self._removals(removed):
@@ -107,7 +107,7 @@ class ThresholdTests:
                 fits.append(with_residuals(jacobian, search.y - fitted, sample.weights, sample.counts))
         return min(fits, key=lambda fit: (fit.rank, fit.rss), default=None)
 
-    def _point(self, null: Regression) -> np.ndarray:
+    def _point(self, null: Linearization) -> np.ndarray:
         """Parameters that give the null's fit with the thresholds in place.
 
         Those that the null leaves free should not come from the estimates, which were chosen to fit noise.
@@ -152,7 +152,7 @@ class ThresholdTests:
         ]
         directions = np.hstack(added)
         count = directions.shape[1]
-        stacked = Regression(
+        stacked = Linearization(
             directions, null.resid, null.weights, null.counts, np.eye(count), np.ones(count, bool)
         )
         scores = directions.T @ (null.weights * null.resid)

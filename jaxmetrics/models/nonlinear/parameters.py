@@ -1,15 +1,24 @@
 """A pytree of parameters as one named vector."""
 
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
 
-from jaxmetrics.core._parameters import checked_bounds, checked_start, split_start
-from jaxmetrics.models.formulas.terms import positions_of
+from jaxmetrics.data.formulas.terms import positions_of
+from jaxmetrics.estimators.parameters import (
+    checked_bounds,
+    checked_start,
+    flattened,
+    shaped_like,
+    split_start,
+)
+from jaxmetrics.runtime.faults import InputError
+
+Bounds = Mapping[str, tuple[float | None, float | None]]
 
 
 def _in_order(tree: Any) -> Any:
@@ -33,17 +42,13 @@ class Parameters:
             name = name[1:] if name.startswith(".") else f"b{name}"
             self.terms[name] = list(range(len(self.names), len(self.names) + leaf.size))
             self.names += [name + f"[{','.join(map(str, at))}]" * bool(at) for at in np.ndindex(leaf.shape)]
-        self.start = self._flat(self._like)
-
-    @staticmethod
-    def _flat(tree: Any) -> np.ndarray:
-        return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)])
+        self.start = np.asarray(flattened(self._like))
 
     def flatten(self, values: Any) -> np.ndarray:
         """Another pytree with this layout. A dict may have its keys in any order."""
         other = Parameters(values)
         if sorted(other.names) != sorted(self.names):
-            raise ValueError(
+            raise InputError(
                 f"every start must have the parameters {', '.join(self.names)}; got {', '.join(other.names)}"
             )
         if other.names == self.names:
@@ -52,12 +57,7 @@ class Parameters:
 
     def unflatten(self, theta: Any, whole: bool = True) -> Any:
         """If `whole`, with the functions and flags of a model object back in their places."""
-        leaves, structure = jax.tree.flatten(self._like)
-        ends = np.cumsum([leaf.size for leaf in leaves])
-        parts = [
-            theta[end - leaf.size : end].reshape(leaf.shape) for leaf, end in zip(leaves, ends, strict=True)
-        ]
-        params = jax.tree.unflatten(structure, parts)
+        params = shaped_like(self._like, theta)
         return split_start(self._whole)[1](params) if whole else params
 
     def positions(self, name: str) -> list[int]:
@@ -66,16 +66,20 @@ class Parameters:
     def limits(self, bounds: Any) -> np.ndarray:
         """`(2, p)`, from a dict of name to `(low, high)`, or from `(lower, upper)` as on arrays."""
         if bounds is not None and not isinstance(bounds, Mapping):
-            return np.stack([self._flat(side) for side in checked_bounds(bounds, self._like)[0] or ()])
-        limits = np.outer([-np.inf, np.inf], np.ones(len(self.start)))
-        for name, pair in (bounds or {}).items():
-            if not isinstance(pair, list | tuple | np.ndarray) or len(pair) != 2:
-                raise ValueError(
-                    f"the bounds of {name} must be (low, high), with None for no limit; got {pair!r}"
-                )
-            for side, limit in enumerate(pair):
-                if limit is not None:
-                    limits[side, self.positions(name)] = np.ravel(limit)
-        if (crossed := ~(limits[0] <= limits[1])).any():
-            raise ValueError(f"the bounds of {self.names[crossed.argmax()]} must have low <= high")
-        return limits
+            return np.stack([flattened(side) for side in checked_bounds(bounds, self._like)[0] or ()])
+        return limits_by_name(bounds or {}, self.names, self.terms)
+
+
+def limits_by_name(bounds: Bounds, names: Sequence[str], terms: Mapping[str, list[int]]) -> np.ndarray:
+    limits = np.outer([-np.inf, np.inf], np.ones(len(names)))
+    for name, pair in bounds.items():
+        if not isinstance(pair, list | tuple | np.ndarray) or len(pair) != 2:
+            raise InputError(
+                f"the bounds of {name} must be (low, high), with None for no limit; got {pair!r}"
+            )
+        for side, limit in enumerate(pair):
+            if limit is not None:
+                limits[side, positions_of(name, names, terms, "parameter")] = np.ravel(limit)
+    if (crossed := ~(limits[0] <= limits[1])).any():
+        raise InputError(f"the bounds of {names[crossed.argmax()]} must have low <= high")
+    return limits

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxmetrics import core
-from jaxmetrics._arguments import namespace
-from jaxmetrics.core._fitting import quietly
+from jaxmetrics.data.sample import Sample
+from jaxmetrics.estimators.fitting import quietly
 from jaxmetrics.inference.threshold import Profile, likelihood_ratios
 from jaxmetrics.models.nonlinear.mean import OnVector
-from jaxmetrics.models.samples.sample import Sample
+from jaxmetrics.runtime.arguments import namespace
+from jaxmetrics.runtime.faults import InputError
 
 _RESCUE_STARTS = 32
 _CANDIDATES_PER_ROUND = 256
@@ -137,7 +138,7 @@ class Search:
         low, high = np.where(np.isfinite(limits), limits, tails)
         values = np.unique(q[(q >= low) & (q <= high)])
         if len(values) < 2:
-            raise ValueError(
+            raise InputError(
                 f"a threshold needs values to choose among; there are {len(values)} from {low:g} to {high:g}"
             )
         return values

@@ -7,9 +7,10 @@ import jax
 import numpy as np
 
 from jaxmetrics import core
-from jaxmetrics.core._regression import regress
 from jaxmetrics.core.cross_validate import LEAVE_ONE_OUT
+from jaxmetrics.estimators.ols import regress
 from jaxmetrics.models.penalized.penalization import Penalization
+from jaxmetrics.runtime.faults import InputError
 
 _WIDEST_FACTOR_RATIO = 1e8
 
@@ -46,7 +47,7 @@ class Choice:
     def _adapted(self, weights: np.ndarray) -> np.ndarray:
         """Each factor over a power of the coefficient from OLS, or from ridge if the rows are few."""
         if not self.adaptive > 0:
-            raise ValueError(f"adaptive must be True or a positive power; got {self.adaptive}")
+            raise InputError(f"adaptive must be True or a positive power; got {self.adaptive}")
         problem = dataclasses.replace(self.problem, weights=weights)
         if self.are_stand_ins or np.count_nonzero(weights) > 2 * problem.X.shape[1]:
             first = problem.solve(0.0, 0, penalty_factor=None, standardize=True).coef
@@ -109,7 +110,7 @@ class Choice:
         if self.refit:
             kept = (coef != 0) | (np.arange(len(coef)) < first)
             if kept.sum() > len(weights):
-                raise ValueError(
+                raise InputError(
                     f"an OLS refit needs no more terms ({kept.sum()}) than rows ({len(weights)})"
                 )
             X = np.column_stack([np.ones((len(weights), int(first))), problem.X[:, kept[first:]]])

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from jaxmetrics._arguments import shaped
-from jaxmetrics.models.formulas.snapshots import copying_options
+from jaxmetrics.data.formulas.snapshots import copying_options
+from jaxmetrics.data.lags import declare_time
+from jaxmetrics.data.vcov import VcovOptions
 from jaxmetrics.models.methods.fitting import fit_formula, frame_of
 from jaxmetrics.models.penalized.folding import Folding
 from jaxmetrics.models.penalized.method import RULES, Penalized
-from jaxmetrics.models.samples.lags import declare_time
-from jaxmetrics.models.samples.vcov import VcovOptions
+from jaxmetrics.runtime.arguments import shaped
+from jaxmetrics.runtime.faults import InputError
 
 
 @copying_options
@@ -56,7 +57,7 @@ def elastic_net(
         A `PenalizedFit`, or with `by` or several outcomes a `Grouped`.
     """
     if select not in RULES:
-        raise ValueError(f"select must be one of {', '.join(RULES)}; got {select!r}")
+        raise InputError(f"select must be one of {', '.join(RULES)}; got {select!r}")
     frame, ratios = frame_of(data), np.unique(shaped("l1_ratio", l1_ratio, (), ("R",))) * 1.0
     timeline = declare_time(frame, time, unit, by)
     folding = Folding(cv, groups, None, seed).following(timeline, frame)

@@ -8,16 +8,17 @@ import numpy as np
 import pandas as pd
 
 from jaxmetrics import core
-from jaxmetrics._precision import own_settings
+from jaxmetrics.data.formulas.design import INTERCEPT
+from jaxmetrics.data.formulas.terms import term_index
 from jaxmetrics.models.fits.fit import Fit
 from jaxmetrics.models.fits.resampled import Refit, one_at_a_time
-from jaxmetrics.models.formulas.design import INTERCEPT
-from jaxmetrics.models.formulas.terms import term_index
 from jaxmetrics.models.penalized.choice import Choice
 from jaxmetrics.models.penalized.penalization import Penalization
 from jaxmetrics.report import plots
 from jaxmetrics.report.figures import Figure, readable, share
 from jaxmetrics.report.table import Cell
+from jaxmetrics.runtime.faults import InputError
+from jaxmetrics.runtime.precision import own_settings
 
 _ALWAYS_LISTED = 20
 
@@ -126,7 +127,7 @@ class PenalizedFit(Fit):
 
     def _deletions(self) -> Refit:
         if self._refitted:
-            raise ValueError("a sign flip is for the penalised coefficients; fit with refit=False")
+            raise InputError("a sign flip is for the penalised coefficients; fit with refit=False")
         return self._at_this_penalty()
 
     def _influence(self) -> np.ndarray:

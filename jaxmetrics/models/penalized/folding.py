@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxmetrics._arguments import checked_count
-from jaxmetrics.core._folds import shuffled_folds
 from jaxmetrics.core.cross_validate import LEAVE_ONE_OUT
-from jaxmetrics.models.formulas.frames import Frame
-from jaxmetrics.models.formulas.labels import label_codes
-from jaxmetrics.models.samples.clock import read_times
-from jaxmetrics.models.samples.sample import Sample
-from jaxmetrics.models.samples.stream import Stream
-from jaxmetrics.models.samples.timeline import Timeline
+from jaxmetrics.data.clock import read_times
+from jaxmetrics.data.formulas.frames import Frame
+from jaxmetrics.data.formulas.labels import label_codes
+from jaxmetrics.data.sample import Sample
+from jaxmetrics.data.stream import Stream
+from jaxmetrics.data.timeline import Timeline
+from jaxmetrics.estimators.penalized.folds import shuffled_folds
+from jaxmetrics.runtime.arguments import checked_count
+from jaxmetrics.runtime.faults import InputError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Folding:
         """The option that sets the folds from a column, and its value."""
         labelled = np.ndim(self.cv) > 0 or (isinstance(self.cv, str) and self.cv != LEAVE_ONE_OUT)
         if self.groups is not None and labelled:
-            raise ValueError("give labels in cv= or groups=, not both")
+            raise InputError("give labels in cv= or groups=, not both")
         roles = {"cv": self.cv if labelled else None, "groups": self.groups, "time": self.time}
         return next(((role, given) for role, given in roles.items() if given is not None), None)
 
@@ -61,7 +62,7 @@ class Folding:
         count = checked_count("cv", self.cv, 2) + (role == "time")
         if size < count:
             advice = "Give a smaller cv" + (", or groups= for folds of whole units" if role == "time" else "")
-            raise ValueError(
+            raise InputError(
                 f"{self.cv} folds need {count} different values of {name}; there are {size}. {advice}"
             )
         if role == "groups":
@@ -78,10 +79,10 @@ class Folding:
         """The same folds, as a function to call on each batch in turn; their count; their description."""
         if (option := self.column) is None:
             if self.cv == LEAVE_ONE_OUT:
-                raise ValueError("leave-one-out needs the rows in memory; give a number of folds")
+                raise InputError("leave-one-out needs the rows in memory; give a number of folds")
             count = checked_count("cv", self.cv, 2)
             if (n := stream.reader.counted().used) < count:
-                raise ValueError(f"{count} folds need at least {count} rows; there are {n}")
+                raise InputError(f"{count} folds need at least {count} rows; there are {n}")
             rest = shuffled_folds(n, count, self.seed)
 
             def next_folds(sample: Sample) -> np.ndarray:

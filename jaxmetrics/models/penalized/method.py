@@ -11,21 +11,22 @@ import numpy as np
 import pandas as pd
 
 from jaxmetrics import core
-from jaxmetrics._arguments import nonnegative, shaped
+from jaxmetrics.data.compressed_rows import condensed
+from jaxmetrics.data.formulas.design import INTERCEPT, Design
+from jaxmetrics.data.formulas.frames import Frame
+from jaxmetrics.data.formulas.terms import positions_of
+from jaxmetrics.data.problem import Problem
+from jaxmetrics.data.sample import Sample
+from jaxmetrics.data.stream import Stream
 from jaxmetrics.models.fits.mean import LinearMean
-from jaxmetrics.models.formulas.design import INTERCEPT, Design
-from jaxmetrics.models.formulas.frames import Frame
-from jaxmetrics.models.formulas.terms import positions_of
 from jaxmetrics.models.methods.method import Cells, Figures, Method
 from jaxmetrics.models.penalized.choice import Choice
 from jaxmetrics.models.penalized.fit import PenalizedFit
 from jaxmetrics.models.penalized.folding import Folding
 from jaxmetrics.models.penalized.penalization import Penalization
-from jaxmetrics.models.samples.problem import Problem
-from jaxmetrics.models.samples.sample import Sample
-from jaxmetrics.models.samples.stand_ins import condensed
-from jaxmetrics.models.samples.stream import Stream
-from jaxmetrics.solvers.partition import map_groups
+from jaxmetrics.runtime.arguments import nonnegative, shaped
+from jaxmetrics.runtime.faults import InputError
+from jaxmetrics.runtime.partition import map_groups
 
 RULES = {"min": "least error", "1se": "one-standard-error rule", "aic": "AIC", "bic": "BIC"}
 
@@ -39,7 +40,7 @@ def penalty_factors(given: Any, design: Design) -> np.ndarray | None:
     for term, factor in given.items():
         factors[positions_of(term, design.names, design.terms)] = factor
     if first and factors[0] not in (0, 1):
-        raise ValueError("the intercept is never penalised")
+        raise InputError("the intercept is never penalised")
     return factors[first:]
 
 
@@ -87,7 +88,7 @@ class Penalized(Method):
 
     def check(self, sample: Sample, design: Design) -> None:
         if design.names == [INTERCEPT]:
-            raise ValueError("a penalised fit needs at least one regressor")
+            raise InputError("a penalised fit needs at least one regressor")
 
     @property
     def _is_given(self) -> bool:
@@ -98,7 +99,7 @@ class Penalized(Method):
         if self._is_given or self.select in ("aic", "bic"):
             return False
         if self.folding.cv is None:
-            raise ValueError('without cv, give one lam, or choose among several by select="aic" or "bic"')
+            raise InputError('without cv, give one lam, or choose among several by select="aic" or "bic"')
         return True
 
     def _penalization(self, problem: Problem, design: Design, X: np.ndarray) -> Penalization:
@@ -164,5 +165,5 @@ class Penalized(Method):
         parts, count, description = self.folding.on_stream(stream) if self._is_validated else (None, 1, "")
         problem, X, labels = condensed(stream, parts, count)
         if (rows := stream.reader.counted().used) <= 2 * (p := X.shape[1]):
-            raise ValueError(f"with only {rows:,} rows for {p:,} terms, collect the data first")
+            raise InputError(f"with only {rows:,} rows for {p:,} terms, collect the data first")
         return self._fit(problem, stream.design, X, (labels, description) if parts else None)

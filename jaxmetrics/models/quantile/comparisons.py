@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxmetrics.data.formulas.design import INTERCEPT
+from jaxmetrics.data.formulas.terms import canonical, positions_of, term_index
 from jaxmetrics.inference.hypotheses import HypothesisTest, critical_value, t_table, wald
 from jaxmetrics.inference.quantile import largest_statistics
 from jaxmetrics.inference.sandwich import Covariance
 from jaxmetrics.models.fits.batch import Batch, locate
-from jaxmetrics.models.formulas.design import INTERCEPT
-from jaxmetrics.models.formulas.terms import canonical, positions_of, term_index
 from jaxmetrics.models.quantile.errors import QuantileErrors
 from jaxmetrics.models.quantile.fit import QuantileFit, Quantiles
+from jaxmetrics.runtime.faults import InputError
 
 
 class AcrossQuantiles(Batch):
@@ -44,7 +45,7 @@ class AcrossQuantiles(Batch):
         if (unknown := np.isnan(np.diagonal(covariance))).any():
             fit, term = divmod(int(unknown.argmax()), len(positions))
             reason = self._fit(fit)._reasons()[positions[term]] or "it was dropped"
-            raise ValueError(
+            raise InputError(
                 f"{self._names[positions[term]]} has no error at tau {self._index[fit]:g}: {reason}"
             )
         return self._all.solved.coef[:, positions].ravel(), covariance
@@ -61,7 +62,7 @@ class AcrossQuantiles(Batch):
 
     def _refuse_one_quantile(self) -> None:
         if len(self) < 2:
-            raise ValueError("a comparison across quantiles needs at least two")
+            raise InputError("a comparison across quantiles needs at least two")
 
     def test_equal_slopes(self, terms: str | Sequence[str] | None = None) -> HypothesisTest:
         """Wald's F test that `terms`, by default all but the intercept, are the same at every quantile.

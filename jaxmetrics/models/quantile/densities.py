@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxmetrics._memory import refuse_beyond_memory
-from jaxmetrics.core._regression import Regression
+from jaxmetrics.estimators.linearization import Linearization
 from jaxmetrics.inference import quantile
 from jaxmetrics.inference.grams import weighted_grams
 from jaxmetrics.models.quantile.model import LinearQuantiles
+from jaxmetrics.runtime.memory import refuse_beyond_memory
+from jaxmetrics.runtime.types import Array
 
-OnRows = Callable[[slice], np.ndarray]
+OnRows = Callable[[slice], Array]
 Density = Callable[[LinearQuantiles, np.ndarray], OnRows]
 """For one of the model's `pieces` and some of the fits: a row of densities for each fit."""
 
@@ -39,7 +40,7 @@ class Densities:
     taus: np.ndarray
     coefs: np.ndarray
     bandwidths: np.ndarray
-    designs: Sequence[Regression]
+    designs: Sequence[Linearization]
 
     def _shared_breads(self, density: Density, fits: np.ndarray) -> quantile.Breads:
         design = self.designs[fits[0]]
@@ -72,7 +73,7 @@ class Densities:
             floors = np.abs(piece.fitted(high, slice(None, None, max(1, len(own) // 256)))).mean(1)
             floors *= 1e-3 * own.mean()
 
-            def quotients(rows: slice) -> np.ndarray:
+            def quotients(rows: slice) -> Array:
                 rises = own[rows] * (
                     piece.fitted(high - low, rows)
                     if piece.is_linear

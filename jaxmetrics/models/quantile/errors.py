@@ -6,23 +6,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxmetrics.core._groups import Groups, group_sums
-from jaxmetrics.core._regression import Regression
+from jaxmetrics.data.vcov import Described, VcovOptions
+from jaxmetrics.estimators.linearization import Linearization
 from jaxmetrics.inference import quantile
-from jaxmetrics.inference.sandwich import Covariance, sandwich
+from jaxmetrics.inference.sandwich import Covariance
 from jaxmetrics.models.quantile.densities import Densities, Estimated, residuals
 from jaxmetrics.models.quantile.model import LinearQuantiles
-from jaxmetrics.models.samples.vcov import Described, VcovOptions
 from jaxmetrics.report.figures import listed
+from jaxmetrics.runtime.faults import InputError
+from jaxmetrics.runtime.groups import Groups
 
 
 def checked_method(options: VcovOptions) -> str:
-    method = "nid" if options.vcov is None else options.vcov
-    if method not in quantile.METHODS:
-        raise ValueError(f"for quantiles, vcov must be one of {', '.join(quantile.METHODS)}; got {method!r}")
-    if method == "iid" and options.cluster is not None:
-        raise ValueError('with cluster=, vcov must be "nid" or "ker"')
-    return method
+    return quantile.checked_method(options.vcov, options.cluster is not None)
 
 
 def neighbours(taus: np.ndarray, nobs: float) -> np.ndarray:
@@ -45,14 +41,14 @@ class QuantileErrors:
     """The columns of each. With them, `ker` takes the place of `nid` where it covers better."""
 
     @functools.cached_property
-    def designs(self) -> list[Regression]:
+    def designs(self) -> list[Linearization]:
         return [self.model.design(coef) for coef in self.coefs]
 
     @functools.cached_property
     def clusters(self) -> tuple[str, Groups] | None:
         found = self.options.clusters(self.model.problem.sample)
         if len(found) > 1 or any(groups.limit < 2 for groups in found.values()):
-            raise ValueError("for quantiles, cluster must be one column with at least two groups")
+            raise InputError("for quantiles, cluster must be one column with at least two groups")
         return next(iter(found.items()), None)
 
     @functools.cached_property
@@ -77,13 +73,10 @@ class QuantileErrors:
     def breads(self) -> quantile.Breads:
         return self._estimated.breads
 
-    def _within_clusters(self, design: Regression) -> np.ndarray:
-        """The terms whose scores must cancel in every cluster. Only the fit's own few rows would be left."""
+    def _within_clusters(self, design: Linearization) -> np.ndarray:
         if self.clusters is None:
             return np.zeros(len(design.dropped), bool)
-        probe = np.random.default_rng(0).normal(size=(len(design.X), 1))
-        resid = (probe - design.X @ design.project(probe))[:, 0]
-        return np.isnan(sandwich(design._replace(resid=resid), "HC0", [self.clusters[1]]).standard_errors())
+        return np.asarray(quantile.cancel_within_clusters(design, self.clusters[1]))
 
     @functools.cached_property
     def undetermined(self) -> np.ndarray:
@@ -93,8 +86,8 @@ class QuantileErrors:
         return self.breads.undetermined | failed | np.array([self._within_clusters(one) for one in designs])
 
     def _scores(self, k: int) -> np.ndarray:
-        return self.model.problem.sample.weights * quantile.score_signs(
-            residuals(self.model, self.coefs[k]), self.taus[k]
+        return self.model.problem.sample.weights * np.asarray(
+            quantile.score_signs(residuals(self.model, self.coefs[k]), self.taus[k])
         )
 
     def influence(self, k: int) -> np.ndarray:
@@ -107,13 +100,9 @@ class QuantileErrors:
         return {}
 
     def _cluster_scores(self, k: int, groups: Groups) -> np.ndarray:
-        """A fit shrinks each cluster's score by its leverage. Adding that back keeps intervals honest."""
         if k not in self._known_cluster_scores:
-            design = self.designs[k]
-            sums = group_sums(design.X, self._scores(k), groups) @ design.basis
-            pull = np.einsum("ij,ij->i", design.X, (sums @ design.basis.T)[groups.codes])
-            self._known_cluster_scores[k] = (
-                sums + group_sums(design.X, design.weights * pull, groups) @ design.basis
+            self._known_cluster_scores[k] = np.asarray(
+                quantile.cluster_scores(self.designs[k], self._scores(k), groups)
             )
         return self._known_cluster_scores[k]
 

@@ -6,18 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from jaxmetrics.core._regression import Regression
+from jaxmetrics.data.formulas.design import INTERCEPT
+from jaxmetrics.data.vcov import Described, VcovOptions
+from jaxmetrics.estimators.linearization import Linearization
 from jaxmetrics.losses import sum_of_checks
 from jaxmetrics.models.fits.fit import Fit
 from jaxmetrics.models.fits.mean import Mean
 from jaxmetrics.models.fits.resampled import Refit
 from jaxmetrics.models.fits.sandwiched import Collinear
-from jaxmetrics.models.formulas.design import INTERCEPT
 from jaxmetrics.models.quantile.errors import QuantileErrors, checked_method, neighbours
 from jaxmetrics.models.quantile.model import LinearQuantiles, PenalizedQuantiles, Solved
-from jaxmetrics.models.samples.vcov import Described, VcovOptions
 from jaxmetrics.report.figures import Figure, readable, share
 from jaxmetrics.report.table import Cell
+from jaxmetrics.runtime.faults import InputError
 
 NO_DENSITY = (
     "no density could be estimated there, because the outcome is tied or too few rows lie beyond the quantile"
@@ -37,7 +38,7 @@ class Quantiles:
 
     def with_errors(self, options: VcovOptions, beside: np.ndarray | None = None) -> "Quantiles":
         if isinstance(self.model, PenalizedQuantiles):
-            raise ValueError(PENALIZED)
+            raise InputError(PENALIZED)
         if checked_method(options) != "nid" or options.cluster is not None:
             self.model.problem.sample.require_rows("any covariance but nid without clusters")
         if checked_method(options) == "nid" and beside is None:
@@ -124,11 +125,11 @@ class QuantileFit(Collinear, Fit):
     @property
     def _errors(self) -> QuantileErrors:
         if self._all.errors is None:
-            raise ValueError(PENALIZED)
+            raise InputError(PENALIZED)
         return self._all.errors
 
     @property
-    def _design(self) -> Regression | None:
+    def _design(self) -> Linearization | None:
         return self._all.errors.designs[self._k] if self._all.errors and self._all.model.is_linear else None
 
     @functools.cached_property
@@ -155,10 +156,10 @@ class QuantileFit(Collinear, Fit):
 
     def with_vcov(self, vcov: str | None = None, *, cluster: Any = None) -> "QuantileFit":
         """The same estimates with `"nid"`, `"ker"` or `"iid"` errors."""
-        options, known = (
-            self._errors.options.changed(self._problem.sample, vcov, cluster),
-            self._errors.beside,
-        )
+        return self._with_options(self._errors.options.changed(self._problem.sample, vcov, cluster))
+
+    def _with_options(self, options: VcovOptions) -> "QuantileFit":
+        known = self._errors.beside
         beside = (
             None if known is None or checked_method(options) != "nid" else known[self._k :: len(known) // 2]
         )

@@ -10,14 +10,17 @@ import numpy as np
 import pandas as pd
 
 from jaxmetrics import core
-from jaxmetrics.core._regression import Regression
-from jaxmetrics.core._stopping import Stopping
-from jaxmetrics.inference.groupwise import Rows, is_collinear
+from jaxmetrics.data.formulas.design import INTERCEPT, Design
+from jaxmetrics.data.formulas.formula import Parsed
+from jaxmetrics.data.formulas.frames import Frame
+from jaxmetrics.data.formulas.precedence import has_precedence
+from jaxmetrics.data.problem import Problem
+from jaxmetrics.data.sample import Sample
+from jaxmetrics.data.stream import Stream
+from jaxmetrics.estimators.linearization import Linearization
+from jaxmetrics.estimators.stopping import Stopping
+from jaxmetrics.inference.by_group import GroupRows, is_collinear
 from jaxmetrics.models.fits.mean import LinearMean, Mean
-from jaxmetrics.models.formulas.design import INTERCEPT, Design
-from jaxmetrics.models.formulas.formula import Parsed
-from jaxmetrics.models.formulas.frames import Frame
-from jaxmetrics.models.formulas.precedence import has_precedence
 from jaxmetrics.models.methods.method import Cells, Figures, Method
 from jaxmetrics.models.nonlinear.method import Nonlinear
 from jaxmetrics.models.penalized.method import penalty_factors
@@ -33,11 +36,9 @@ from jaxmetrics.models.quantile.model import (
 )
 from jaxmetrics.models.quantile.process import QuantileProcess
 from jaxmetrics.models.quantile.stream import solve_stream
-from jaxmetrics.models.samples.problem import Problem
-from jaxmetrics.models.samples.sample import Sample
-from jaxmetrics.models.samples.stream import Stream
+from jaxmetrics.runtime.faults import InputError
+from jaxmetrics.runtime.partition import map_groups
 from jaxmetrics.solvers.least_squares import factorize
-from jaxmetrics.solvers.partition import map_groups
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,10 +86,12 @@ class _Quantile(Method):
 
 
 @jax.jit
-def _fit_group(item: tuple[Rows, Any, Any]) -> tuple[Solved, Any, Any]:
+def _fit_group(item: tuple[GroupRows, Any, Any]) -> tuple[Solved | None, Any, Any]:
     rows, taus = item[0].only(item[1]), item[2]
-    solution = core.quantreg(rows.X, rows.Y.T, taus, weights=rows.weights)
     factor = factorize(rows.X, rows.weights * item[0].weights / item[0].counts)
+    if not len(taus):
+        return None, factor.basis, factor.dropped
+    solution = core.quantreg(rows.X, rows.Y.T, taus, weights=rows.weights)
     return Solved(solution.coef, solution.loss, solution.converged), factor.basis, factor.dropped
 
 
@@ -107,19 +110,27 @@ class LinearQuantile(_Quantile):
         sizes, kinds = np.unique(
             np.bincount(partition.codes, sample.counts)[cells.groups], return_inverse=True
         )
-        taus = np.array([np.append(self.taus, self._beside(nobs)) for nobs in sizes])[kinds]
+        wanted = self.taus[:0] if cells.known else self.taus
+        taus = np.array([np.append(wanted, self._beside(nobs)) for nobs in sizes])[kinds]
         solved, bases, dropped = map_groups(_fit_group, partition, cells.groups, cells.rows, taus)
+        if known := cells.known:
+            own = Solved(np.nan_to_num(known["coef"]), known["loss"], np.isfinite(known["loss"]))
+            solved = (
+                Solved(*(np.concatenate(parts, 2) for parts in zip(own, solved, strict=True)))
+                if solved
+                else own
+            )
         mean, settled, found = LinearMean(cells.design, sample.columns), solved.converged.all(-1), {}
         terms = cells.design.term_columns
         for k, outcome in np.argwhere(settled).tolist():
             rows = partition.rows(cells.groups[k])
             problem, X = cells.problem.on(rows, cells.Y[:, outcome]), cells.X[rows]
-            own = problem.sample
-            design = Regression(X, None, own.weights**2 / own.counts, own.counts, bases[k], dropped[k])
+            weights, counts = problem.sample.weights, problem.sample.counts
+            design = Linearization(X, None, weights**2 / counts, counts, bases[k], dropped[k])
             if has_precedence(terms) and is_collinear(design):
                 continue
             model = LinearQuantiles(problem, X, known_design=design)
-            with contextlib.suppress(ValueError):
+            with contextlib.suppress(InputError):
                 fit = self._with_errors(model, mean, Solved(*(part[k, outcome] for part in solved)))
                 found[k, outcome] = self.figures(fit) | {"settled": np.array(True)}
         if not found:
@@ -133,7 +144,7 @@ class LinearQuantile(_Quantile):
 
     def fit_stream(self, stream: Stream) -> Any:
         if checked_method(self.options) != "nid" or self.options.cluster is not None:
-            raise ValueError(
+            raise InputError(
                 "quantiles of data that is read in batches have only nid errors, without clusters"
             )
         model, solved = solve_stream(stream, self.taus, self._beside)
@@ -193,7 +204,7 @@ class NonlinearQuantile(_Quantile):
     def fit(self, problem: Problem, design: Design, X: np.ndarray) -> Any:
         start = self.least_squares.fit(problem, design, X)
         if start._thresholds:
-            raise ValueError(
+            raise InputError(
                 "a quantile function cannot have a threshold to estimate; give its value in fixed="
             )
         search = start._search

@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxmetrics import core
-from jaxmetrics.core._fitting import quietly
-from jaxmetrics.core._redraws import redraws
-from jaxmetrics.core._regression import Regression, with_residuals
-from jaxmetrics.core._stopping import DEFAULT_STOPPING, Stopping
+from jaxmetrics.data.formulas.precedence import TermColumns, factorize_terms
+from jaxmetrics.data.problem import Problem
+from jaxmetrics.data.sample import Sample
+from jaxmetrics.estimators.fitting import quietly
+from jaxmetrics.estimators.linearization import Linearization, with_residuals
+from jaxmetrics.estimators.quantile.redraws import redraws
+from jaxmetrics.estimators.stopping import DEFAULT_STOPPING, Stopping
 from jaxmetrics.inference.grams import invert, weighted_grams
 from jaxmetrics.losses import sum_of_checks
-from jaxmetrics.models.formulas.precedence import TermColumns, factorize_terms
 from jaxmetrics.models.nonlinear.mean import OnVector
 from jaxmetrics.models.penalized.penalization import Penalization
 from jaxmetrics.models.quantile.descent import MAX_STEPS, TOLERANCE, Descent
-from jaxmetrics.models.samples.problem import Problem
-from jaxmetrics.models.samples.sample import Sample
 
 
 class Solved(NamedTuple):
@@ -35,7 +35,7 @@ class Solved(NamedTuple):
         return np.where(self.converged[..., None], self.coef, np.nan)
 
 
-def scaled_design(sample: Sample, X: np.ndarray, terms: Sequence[TermColumns] = ()) -> Regression:
+def scaled_design(sample: Sample, X: np.ndarray, terms: Sequence[TermColumns] = ()) -> Linearization:
     """A weight scales its row, so that its square enters the Gram matrix."""
     squares = sample.weights**2 / sample.counts
     return with_residuals(X, None, squares, sample.counts, factorize_terms(terms, X, squares))
@@ -45,7 +45,7 @@ def scaled_design(sample: Sample, X: np.ndarray, terms: Sequence[TermColumns] = 
 class LinearQuantiles:
     problem: Problem
     X: np.ndarray
-    known_design: Regression | None = dataclasses.field(default=None, kw_only=True)
+    known_design: Linearization | None = dataclasses.field(default=None, kw_only=True)
 
     is_linear = True
 
@@ -67,7 +67,7 @@ class LinearQuantiles:
         return self.problem.sample.weights / self.problem.sample.counts
 
     @functools.cached_property
-    def _shared_design(self) -> Regression:
+    def _shared_design(self) -> Linearization:
         return self.known_design or scaled_design(self.problem.sample, self.X)
 
     def _kept_columns(self) -> np.ndarray:
@@ -75,7 +75,7 @@ class LinearQuantiles:
         dropped = self._shared_design.dropped
         return self.X * ~dropped if dropped.any() else self.X
 
-    def design(self, coef: np.ndarray) -> Regression:
+    def design(self, coef: np.ndarray) -> Linearization:
         """The derivative of the quantile function in the coefficients."""
         return self._shared_design
 
@@ -139,7 +139,7 @@ class NonlinearQuantiles(LinearQuantiles):
 
     is_linear = False
 
-    def design(self, coef: np.ndarray) -> Regression:
+    def design(self, coef: np.ndarray) -> Linearization:
         jacobian = self.function.with_jacobian(coef, self.X)[1]
         return scaled_design(self.problem.sample, jacobian * ~(coef == self.limits).any(0))
 

@@ -8,15 +8,16 @@ import numpy as np
 import pandas as pd
 
 from jaxmetrics.core import Status
-from jaxmetrics.core._regression import regress
+from jaxmetrics.data.vcov import VcovOptions
+from jaxmetrics.estimators.ols import regress
 from jaxmetrics.models.fits.resampled import Refit, Resampled
 from jaxmetrics.models.fits.slopes import effects
 from jaxmetrics.models.quantile.comparisons import AcrossQuantiles
 from jaxmetrics.models.quantile.fit import QuantileFit, Quantiles
-from jaxmetrics.models.samples.vcov import VcovOptions
 from jaxmetrics.report import estimates, plots
 from jaxmetrics.report.figures import listed
 from jaxmetrics.report.table import Table
+from jaxmetrics.runtime.faults import InputError
 
 _MOST_COLUMNS, _SAMPLED_COLUMNS = 7, 5
 
@@ -109,7 +110,9 @@ class QuantileProcess(AcrossQuantiles, Resampled):
         return pd.DataFrame(self._errors.joint(list(range(len(self._names)))), index, index)
 
     def with_vcov(self, vcov: str | None = None, *, cluster: Any = None) -> "QuantileProcess":
-        options = self._errors.options.changed(self._problem.sample, vcov, cluster)
+        return self._with_options(self._errors.options.changed(self._problem.sample, vcov, cluster))
+
+    def _with_options(self, options: VcovOptions) -> "QuantileProcess":
         return dataclasses.replace(self, _all=self._all.with_errors(options))
 
     def predict(self, new_data: Any = None, *, rearrange: bool = False) -> pd.DataFrame:
@@ -120,7 +123,7 @@ class QuantileProcess(AcrossQuantiles, Resampled):
             table = pd.concat([fit.predict(new_data) for fit in self], axis=1).set_axis(self._index, axis=1)
         if rearrange:
             if self._index.names != ["tau"]:
-                raise ValueError("only the quantiles of one penalty can be rearranged")
+                raise InputError("only the quantiles of one penalty can be rearranged")
             table[:] = np.sort(table.to_numpy(), axis=1)[:, self._all.taus.argsort().argsort()]
         return table
 
@@ -129,7 +132,7 @@ class QuantileProcess(AcrossQuantiles, Resampled):
     ) -> pd.DataFrame:
         """`Fit.slopes` at each quantile."""
         if not self._all.model.is_linear:
-            return self._stacked([fit.slopes(variables, at=at, change=change, level=level) for fit in self])
+            return super().slopes(variables, at=at, change=change, level=level)
         found = list(
             effects(self._all.mean, self._all.solved.coef[0], self._problem.sample, variables, at, change)
         )
@@ -188,7 +191,7 @@ class QuantileProcess(AcrossQuantiles, Resampled):
         positions, model = self._positions(terms), self._all.model
         names, coef = [self._names[k] for k in positions], self.coef
         if self._index.nlevels > 1:
-            raise ValueError("the plot needs one lam or one tau")
+            raise InputError("the plot needs one lam or one tau")
         if self._all.errors is None:
             panels = {name: coef[[name]].set_axis(["estimate"], axis=1) for name in names}
         else:

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxmetrics._arguments import checked, shaped
+from jaxmetrics.data.formulas.frames import Frame
+from jaxmetrics.data.formulas.snapshots import copying_options
+from jaxmetrics.data.lags import declare_time
+from jaxmetrics.data.vcov import VcovOptions
 from jaxmetrics.models.fits.batch import crossed, near_index
-from jaxmetrics.models.formulas.frames import Frame
-from jaxmetrics.models.formulas.snapshots import copying_options
 from jaxmetrics.models.methods.fitting import fit_formula, frame_of
 from jaxmetrics.models.methods.method import Method
 from jaxmetrics.models.nonlinear.curves import CURVES
@@ -18,8 +19,8 @@ from jaxmetrics.models.nonlinear.nls import nonlinear_method
 from jaxmetrics.models.quantile.errors import checked_method
 from jaxmetrics.models.quantile.fit import PENALIZED
 from jaxmetrics.models.quantile.method import LinearQuantile, NonlinearQuantile, PenalizedQuantile
-from jaxmetrics.models.samples.lags import declare_time
-from jaxmetrics.models.samples.vcov import VcovOptions
+from jaxmetrics.runtime.arguments import checked, shaped
+from jaxmetrics.runtime.faults import InputError
 
 _CURVE = re.compile(rf"~\s*({'|'.join(CURVES)})\([^~]*\)\s*$")
 
@@ -79,11 +80,11 @@ def quantreg(
     if unknown := nonlinear.keys() - {"bounds", "fixed", "starts", "outcome", "tol", "max_steps"}:
         raise TypeError(f"quantreg has no option {min(unknown)!r}")
     if lam is not None and (vcov or cluster is not None):
-        raise ValueError(PENALIZED)
+        raise InputError(PENALIZED)
     method: Method
     if start is not None or nonlinear or is_curve:
         if lam is not None:
-            raise ValueError("lam is for linear quantile functions")
+            raise InputError("lam is for linear quantile functions")
         mean = nonlinear_method(formula, Frame(data), VcovOptions(), by, start, **nonlinear)
         method = NonlinearQuantile(mean.formula, options, taus, labels, mean)
     elif lam is not None:

@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from jaxmetrics.core._band_models import Constant, Model
-from jaxmetrics.core._bands import solve_in_passes
-from jaxmetrics.core._condensing import Condenser
-from jaxmetrics.core._regression import with_residuals
-from jaxmetrics.core._subsample import Rows, Subsample, with_noise
-from jaxmetrics.core.quantreg import on_all_rows
-from jaxmetrics.models.formulas.precedence import factorize_terms
+from jaxmetrics.data.compressed_rows import standing_in
+from jaxmetrics.data.formulas.precedence import factorize_terms
+from jaxmetrics.data.problem import refuse_too_few_rows
+from jaxmetrics.data.stream import Stream
+from jaxmetrics.estimators.condensing import Condenser
+from jaxmetrics.estimators.linearization import with_residuals
+from jaxmetrics.estimators.quantile.linear import on_all_rows
+from jaxmetrics.estimators.quantile.multipass import solve_in_passes
+from jaxmetrics.estimators.quantile.multipass_models import Constant, Model
+from jaxmetrics.estimators.quantile.subsample import Rows, Subsample, with_noise
 from jaxmetrics.models.quantile.model import LinearQuantiles, Solved
-from jaxmetrics.models.samples.problem import refuse_too_few_rows
-from jaxmetrics.models.samples.stand_ins import standing_in
-from jaxmetrics.models.samples.stream import Stream
 from jaxmetrics.solvers.least_squares import factorize
 from jaxmetrics.solvers.quantile.ties import deciding_point
 

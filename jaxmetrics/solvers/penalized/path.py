@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxmetrics._arguments import namespace
 from jaxmetrics.losses import penalty as penalty_value
+from jaxmetrics.runtime.arguments import namespace
+from jaxmetrics.runtime.control_flow import DONE, choose, run_stages
 from jaxmetrics.solvers.penalized.active_set import polish
 from jaxmetrics.solvers.penalized.problem import Check, Problem, tolerance
 from jaxmetrics.solvers.penalized.proximal import Iterate, accelerate
 from jaxmetrics.solvers.penalized.working_set import is_crowded, working_set, working_set_sizes
-from jaxmetrics.solvers.stages import DONE, choose, run_stages
 
 _BLOCK = 10
 _FEW_COLUMNS = 48

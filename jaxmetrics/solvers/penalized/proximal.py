@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxmetrics._arguments import nonzero_or_one
+from jaxmetrics.runtime.arguments import nonzero_or_one
 from jaxmetrics.solvers.penalized.problem import Columns, Gram, Penalty, Problem
 
 _BURST = 8

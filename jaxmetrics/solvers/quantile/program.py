@@ -6,13 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxmetrics._arguments import namespace
+from jaxmetrics.runtime.arguments import namespace
+from jaxmetrics.runtime.control_flow import compiled_off_host
+from jaxmetrics.runtime.padding import aligned, padded_length
 from jaxmetrics.solvers.blocks import row_blocks
 from jaxmetrics.solvers.implicit import constant
 from jaxmetrics.solvers.rank import Factor
 from jaxmetrics.solvers.selection import WORD, typical_size
-from jaxmetrics.solvers.stages import compiled_off_host
-from jaxmetrics.solvers.staging import aligned, padded_length
 
 
 class Rows(NamedTuple):

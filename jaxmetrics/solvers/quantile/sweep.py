@@ -9,15 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmetrics._arguments import namespace
-from jaxmetrics._execution import in_transformation, on_cpu
-from jaxmetrics.solvers.batching import batch_map, chunk_size, workers
-from jaxmetrics.solvers.devices import current_mesh
+from jaxmetrics.runtime.arguments import namespace
+from jaxmetrics.runtime.batching import batch_map, chunk_size, workers
+from jaxmetrics.runtime.control_flow import DONE, choose, compiled_off_host, run_stages
+from jaxmetrics.runtime.devices import current_mesh
+from jaxmetrics.runtime.execution import in_transformation, on_cpu
 from jaxmetrics.solvers.implicit import constant
 from jaxmetrics.solvers.quantile.band import band_size, solve_on_bands
 from jaxmetrics.solvers.quantile.program import Attempt, Plane, Rows, starting_plane, starting_residuals
 from jaxmetrics.solvers.quantile.simplex import simplex
-from jaxmetrics.solvers.stages import DONE, choose, compiled_off_host, run_stages
 
 _SHORTEST_RUN, _RUN_STEP = 4, 64
 _WEAKER = 1e-3

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxmetrics._arguments import namespace, nonzero_or_one
+from jaxmetrics.runtime.arguments import namespace, nonzero_or_one
+from jaxmetrics.runtime.control_flow import compiled_off_host
 from jaxmetrics.solvers.implicit import constant
 from jaxmetrics.solvers.quantile.program import Rows
 from jaxmetrics.solvers.rank import Factor
-from jaxmetrics.solvers.stages import compiled_off_host
 
 _TOWARD_OUTCOME, _ASIDE = 0.03, 1e-5
 

@@ -1,0 +1,1 @@
+"""From a formula and a table to checked arrays: the rows, the timeline and streams."""

@@ -1,0 +1,41 @@
+"""The types of what the functions on frames take."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol, TypeAlias, TypedDict
+
+import pandas as pd
+from narwhals.typing import IntoFrame, IntoSeries
+from numpy.typing import ArrayLike
+
+
+class _Dataset(Protocol):
+    def to_batches(self) -> object: ...
+
+
+DataLike: TypeAlias = pd.DataFrame | IntoFrame | _Dataset | Mapping[str, ArrayLike | IntoSeries]
+Column: TypeAlias = str | pd.Series | IntoSeries | ArrayLike
+"""Its name, or a value per row."""
+SomeColumns: TypeAlias = Column | Sequence[Column]
+
+
+class _Shared(TypedDict, total=False):
+    weights: Column | None
+    time: Column | None
+    unit: Column | None
+    progress: bool
+
+
+class RowKeywords(_Shared, total=False):
+    """Those of `ols` that say what the rows are."""
+
+    freq_weights: Column | None
+
+
+class GlsKeywords(_Shared, total=False):
+    vcov: str | None
+    cluster: SomeColumns | None
+    lags: int | None
+
+
+class Keywords(RowKeywords, GlsKeywords, total=False):
+    """All those of `ols` but `by`."""

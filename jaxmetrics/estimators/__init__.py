@@ -1,0 +1,1 @@
+"""The contract that every estimator keeps, and a file for each."""

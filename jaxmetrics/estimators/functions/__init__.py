@@ -1,0 +1,1 @@
+"""A user's function as a program: traced, compared and safely differentiated."""

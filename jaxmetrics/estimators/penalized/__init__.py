@@ -1,0 +1,1 @@
+"""Ridge, the elastic net and their cross-validation."""

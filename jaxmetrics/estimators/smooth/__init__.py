@@ -1,0 +1,1 @@
+"""Estimators that are a smooth loss for one row, and nothing more."""

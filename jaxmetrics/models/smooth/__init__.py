@@ -1,0 +1,1 @@
+"""Models that are a smooth loss: Poisson, logit, Huber, expectiles and the user's own."""

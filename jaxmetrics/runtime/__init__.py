@@ -1,0 +1,1 @@
+"""Where code runs, in what precision and in what chunks."""
