@@ -13,10 +13,16 @@ from jax.typing import ArrayLike
 from jaxmetrics.estimators.data import Data, on_device
 from jaxmetrics.estimators.fitting import conclude, fit_batch
 from jaxmetrics.estimators.penalized import folds as folding
-from jaxmetrics.estimators.penalized.moments import Moments, moments_by_part, pose_parts
+from jaxmetrics.estimators.penalized.moments import Moments, moments_by_part, standardize_parts
 from jaxmetrics.estimators.penalized.ridge import Ridge
 from jaxmetrics.estimators.penalized.solution import penalized_arguments
-from jaxmetrics.estimators.penalized.standardize import Options, Outcome, fits_gram, pose, standardize
+from jaxmetrics.estimators.penalized.standardize import (
+    Options,
+    Outcome,
+    fits_gram,
+    standardize,
+    standardize_outcome,
+)
 from jaxmetrics.estimators.shards import condensed_by_part, linear_shards
 from jaxmetrics.estimators.solution import Solution
 from jaxmetrics.runtime.arguments import checked, namespace, nan_if, nonnegative, real_array, shaped
@@ -74,13 +80,13 @@ def _grids(outcome: Outcome, ratios: Array, rows: Array, all_penalized: bool) ->
 
 @jax.jit
 def _grids_from_moments(moments: Moments, options: Options, ratios: Array, rows: Array) -> Array:
-    outcome = pose_parts(moments, jnp.ones_like(moments.weights), options)[1]
+    outcome = standardize_parts(moments, jnp.ones_like(moments.weights), options)[1]
     return _grids(outcome, ratios, rows, options.penalty_factor is None)
 
 
 @jax.jit
 def _grids_from_rows(data: folding.Arrays, options: Options, ratios: Array, rows: Array) -> Array:
-    outcome = pose(standardize(data[0], data[2], options), *data[:2], options)
+    outcome = standardize_outcome(standardize(data[0], data[2], options), *data[:2], options)
     return _grids(outcome, ratios, rows, options.penalty_factor is None)
 
 

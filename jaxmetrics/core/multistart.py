@@ -1,7 +1,7 @@
 """Nonlinear least squares from many starts."""
 
 from collections.abc import Callable
-from typing import Any, cast
+from typing import cast
 
 from jax import Array
 from jax.typing import ArrayLike
@@ -13,18 +13,19 @@ from jaxmetrics.estimators.parameters import checked_starts, split_start, spread
 from jaxmetrics.estimators.stopping import Stopping
 from jaxmetrics.inference.request import Clusters, requested
 from jaxmetrics.runtime.precision import full_precision
+from jaxmetrics.runtime.types import PyTree
 
 
 @full_precision("x", "y")
 def nls_multistart(
-    mean: Callable[[Any, Any], Array],
-    starts: Any,
-    x: Any,
+    mean: Callable[[PyTree, PyTree], Array],
+    starts: PyTree,
+    x: PyTree,
     y: ArrayLike,
     *,
     weights: ArrayLike | None = None,
-    bounds: tuple[Any, Any] | None = None,
-    hold: Any = None,
+    bounds: tuple[PyTree, PyTree] | None = None,
+    hold: PyTree = None,
     tol: float | None = None,
     max_steps: int | None = None,
     max_iterations: int | None = None,

@@ -1,7 +1,6 @@
 """Nonlinear least squares."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
@@ -15,17 +14,18 @@ from jaxmetrics.estimators.solution import Solution
 from jaxmetrics.estimators.stopping import Stopping
 from jaxmetrics.inference.request import Clusters, requested
 from jaxmetrics.runtime.precision import full_precision
+from jaxmetrics.runtime.types import PyTree
 
 
 @full_precision("x", "y")
 def nls(
-    mean: Callable[[Any, Any], Array],
-    start: Any,
-    x: Any,
+    mean: Callable[[PyTree, PyTree], Array],
+    start: PyTree,
+    x: PyTree,
     y: ArrayLike,
     *,
     weights: ArrayLike | None = None,
-    bounds: tuple[Any, Any] | None = None,
+    bounds: tuple[PyTree, PyTree] | None = None,
     tol: float | None = None,
     max_steps: int | None = None,
     max_iterations: int | None = None,

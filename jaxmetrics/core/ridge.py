@@ -5,7 +5,7 @@ from jax.typing import ArrayLike
 
 from jaxmetrics.estimators.data import on_device
 from jaxmetrics.estimators.fitting import conclude, fit_batch
-from jaxmetrics.estimators.penalized.moments import moments_by_part, pose_parts
+from jaxmetrics.estimators.penalized.moments import moments_by_part, standardize_parts
 from jaxmetrics.estimators.penalized.ridge import Ridge, ridge_from_gram
 from jaxmetrics.estimators.penalized.solution import penalized_arguments
 from jaxmetrics.estimators.penalized.standardize import (
@@ -41,7 +41,7 @@ def ridge(
     data, options, invalid = penalized_arguments(X, y, weights, given)
     n, p = data.x.shape
     if not data.batched and not in_transformation() and n > p and fits_gram(n, p):
-        design, outcome = pose_parts(moments_by_part(data), np.ones(1), options)
+        design, outcome = standardize_parts(moments_by_part(data), np.ones(1), options)
         solution, trusted = ridge_from_gram(design, outcome, options)
         if trusted:
             return conclude(solution, data, invalid)

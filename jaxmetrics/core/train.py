@@ -24,6 +24,7 @@ from jaxmetrics.runtime.execution import in_transformation
 from jaxmetrics.runtime.faults import InputError
 from jaxmetrics.runtime.precision import full_precision
 from jaxmetrics.runtime.progress import progress_bar
+from jaxmetrics.runtime.types import PyTree
 from jaxmetrics.solvers import training
 from jaxmetrics.solvers.status import Status
 
@@ -63,8 +64,8 @@ class _Task(NamedTuple):
     constants: list[Any]
     like: Any
     decay: Array
-    rows: training.Rows
-    held_out: training.Rows | None
+    rows: training.Examples
+    held_out: training.Examples | None
 
     def predict(self, theta: Array, row: Any) -> Array:
         one_row = jax.tree.map(lambda leaf: leaf[None], row)
@@ -122,10 +123,10 @@ def held_out_rows(holdout: Any, n: int, seed: int) -> np.ndarray:
     return np.random.default_rng(seed).permutation(n) < min(np.ceil(holdout * n), n - 1)
 
 
-def _rows(data: Any, mask: np.ndarray) -> training.Rows:
+def _rows(data: Any, mask: np.ndarray) -> training.Examples:
     x, y, weights = jax.tree.map(lambda leaf: leaf[np.flatnonzero(mask)], (data.x, data.y, data.weights))
     reject(weights.sum() == 0, lambda: "the training rows and the held-out rows must each have some weight")
-    return training.Rows(x, y.astype(data.dtype), (weights / weights.sum()).astype(data.dtype))
+    return training.Examples(x, y.astype(data.dtype), (weights / weights.sum()).astype(data.dtype))
 
 
 def _flat(tree: Any, *batch: int) -> Any:
@@ -155,9 +156,9 @@ def _run(
 
 @full_precision("x", "y")
 def train(
-    mean: Callable[[Any, Any], Array],
-    starts: Any,
-    x: Any,
+    mean: Callable[[PyTree, PyTree], Array],
+    starts: PyTree,
+    x: PyTree,
     y: ArrayLike,
     *,
     weights: ArrayLike | None = None,

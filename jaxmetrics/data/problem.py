@@ -74,7 +74,7 @@ def outcome_values(variable: Variable, columns: Columns) -> np.ndarray:
     return values[0]
 
 
-def pose(
+def read_problem(
     formula: str,
     frame: Frame,
     parsed: Parsed,
@@ -117,7 +117,7 @@ def linear_problem(
     """A `wide` model may have more columns than rows. `.` leaves out the `others` too."""
     reserved = reserved_names(frame, weights, freq_weights, [*options.columns(frame), *needed])
     parsed = read_formula(formula, frame, [*reserved, *others])
-    problem, design, encoded = pose(formula, frame, parsed, weights, freq_weights, options, needed)
+    problem, design, encoded = read_problem(formula, frame, parsed, weights, freq_weights, options, needed)
     if not wide:
         refuse_too_few_rows(problem.sample, len(design.names), design.terms)
     return problem, design, design.assemble(encoded, len(problem.y))

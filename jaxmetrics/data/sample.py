@@ -9,7 +9,7 @@ import pandas as pd
 
 from jaxmetrics.data.formulas.columns import (
     Columns,
-    Rows,
+    RowChoice,
     gaps,
     inputs_on_rows,
     numbers,
@@ -60,7 +60,7 @@ class Sample:
     """`columns`, `weights` and `counts` hold the rows used, which are `rows` of `frame`."""
 
     frame: Frame
-    rows: Rows
+    rows: RowChoice
     columns: Columns
     weights: np.ndarray
     counts: np.ndarray
@@ -130,7 +130,7 @@ class Sample:
 
     def describe(self) -> str:
         left_out = [
-            f"{count:,} row{'s' * (count > 1)} {why}" for why, count in self.left_out.items() if count
+            f"{count:,} row{'s' if count > 1 else ''} {why}" for why, count in self.left_out.items() if count
         ]
         return f"{self.counts.sum():,.0f}" + (f" (left out: {', '.join(left_out)})" if left_out else "")
 
@@ -176,7 +176,7 @@ def select_rows(
     if not len(values) and not allow_empty:
         counts = {name: column.isna().sum() for name, column in needed}
         causes = [f"{name!r} is missing in {count}" for name, count in counts.items() if count]
-        causes += ["the weight is zero in the rest"] * (not missing.all())
+        causes += ["the weight is zero in the rest"] if not missing.all() else []
         raise InputError(f"no rows are left of {n}" + (f": {', '.join(causes)}" if causes else ""))
     counts_used = values if freq_weights is not None or weighting is None else np.ones(len(values))
     left_out = {

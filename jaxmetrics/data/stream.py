@@ -89,7 +89,7 @@ class Reader:
         tally = Tally(first, used, nobs, dict(left_out))
         if not used:
             causes = ", ".join(f"{count:,} {why}" for why, count in left_out.items() if count)
-            raise InputError(f"no rows are left of {first:,}" + f": {causes}" * bool(causes))
+            raise InputError(f"no rows are left of {first:,}" + (f": {causes}" if causes else ""))
         self.tally = tally
 
     def counted(self) -> Tally:

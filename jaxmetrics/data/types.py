@@ -3,19 +3,23 @@
 from collections.abc import Mapping, Sequence
 from typing import Protocol, TypeAlias, TypedDict
 
+import numpy as np
 import pandas as pd
-from narwhals.typing import IntoFrame, IntoSeries
 from numpy.typing import ArrayLike
 
 
-class _Dataset(Protocol):
-    def to_batches(self) -> object: ...
+class _Table(Protocol):
+    """Of Polars or Arrow, in memory or not."""
+
+    @property
+    def schema(self) -> object: ...
 
 
-DataLike: TypeAlias = pd.DataFrame | IntoFrame | _Dataset | Mapping[str, ArrayLike | IntoSeries]
-Column: TypeAlias = str | pd.Series | IntoSeries | ArrayLike
+DataLike: TypeAlias = pd.DataFrame | _Table | Mapping[str, ArrayLike]
+Column: TypeAlias = str | pd.Series | ArrayLike
 """Its name, or a value per row."""
 SomeColumns: TypeAlias = Column | Sequence[Column]
+Numbers: TypeAlias = float | Sequence[float] | np.ndarray
 
 
 class _Shared(TypedDict, total=False):

@@ -57,7 +57,9 @@ class VcovOptions:
     def _cluster_names(self, frame: Frame) -> list[str]:
         groupings = self._groupings(frame)
         names = [given if isinstance(given, str) else getattr(given, "name", None) for given in groupings]
-        return [str(name or "cluster" + f" {k + 1}" * (len(names) > 1)) for k, name in enumerate(names)]
+        return [
+            str(name or "cluster" + (f" {k + 1}" if len(names) > 1 else "")) for k, name in enumerate(names)
+        ]
 
     def clusters(self, sample: Sample) -> dict[str, Groups]:
         """Each grouping by its name."""
@@ -89,7 +91,7 @@ class VcovOptions:
     def describe(self, sample: Sample) -> str:
         """Without the figures that differ between groups."""
         names = " and ".join(self._cluster_names(sample.frame))
-        return f"{self.kind(sample)}" + f", clustered by {names}" * bool(names)
+        return f"{self.kind(sample)}" + (f", clustered by {names}" if names else "")
 
     def apply(self, regression: Linearization, sample: Sample) -> Described:
         """Scores that allow for estimated variances need a sandwich, which is then the default."""
@@ -104,7 +106,9 @@ class VcovOptions:
             sample.require_rows("a HAC covariance")
             lags = self._lags(regression.nobs)
             covariance = sandwich(regression, kind, periods=self.timeline.periods(sample, lags), lags=lags)
-            return Described(covariance, f"HAC({lags})", f"HAC (Newey-West, {lags} lag{'s' * (lags != 1)})")
+            return Described(
+                covariance, f"HAC({lags})", f"HAC (Newey-West, {lags} lag{'s' if lags != 1 else ''})"
+            )
         covariance = sample.sandwich(regression, kind, groupings)
         if groupings:
             label = f"by {' and '.join(self._cluster_names(sample.frame))}"

@@ -43,7 +43,7 @@ _INDEXING_ERRORS = (TypeError, IndexError, ValueError)
 Traced = tuple[Program, list[Any]]
 
 
-class Model(NamedTuple):
+class TracedMean(NamedTuple):
     program: Program
     constants: list[Any]
     start: Any
@@ -60,7 +60,7 @@ class Model(NamedTuple):
 
 
 @jax.jit
-def _fit(x: Any, y: Array, weights: Array, model: Model) -> Solution:
+def _fit(x: Any, y: Array, weights: Array, model: TracedMean) -> Solution:
     # A start of 1e-180 may be the parameter's scale or stand for zero. Halfway, squares are in range.
     start, from_vector = ravel_pytree(model.start)
     units = power_of_two(jnp.sqrt(jnp.abs(lax.stop_gradient(start))))
@@ -146,7 +146,7 @@ def _fit(x: Any, y: Array, weights: Array, model: Model) -> Solution:
 
 
 class Nls(Estimator):
-    model: Model
+    model: TracedMean
 
     def fit(self, design: None, rows: Rows) -> Solution:
         return _fit(*rows[:3], self.model)
@@ -201,7 +201,7 @@ def checked_data(x: Any, y: Any, weights: Any) -> Data:
 
 def trace_model(
     mean: Any, start: Any, x: Any, y: Any, weights: Any, bounds: Any, stopping: Stopping, row_wise: bool
-) -> tuple[Data, Model, Any]:
+) -> tuple[Data, TracedMean, Any]:
     """The data, the model, and whether an option is invalid."""
     data, (start, join) = checked_data(x, y, weights), split_start(start)
     start, bad_start = checked_start(start, data.dtype)
@@ -216,12 +216,12 @@ def trace_model(
         block = trace_mean(mean, join, start, rows, (_BLOCK_ROWS,))
     return (
         data,
-        Model(program, constants, start, limits, steps, tol, block),
+        TracedMean(program, constants, start, limits, steps, tol, block),
         bad_start | bad_bounds | bad_stopping,
     )
 
 
-def fit_share(shards: Shards, data: Any, shared: tuple[Model, Any]) -> Solution:
+def fit_share(shards: Shards, data: Any, shared: tuple[TracedMean, Any]) -> Solution:
     (x, y, weights), (model, one_row) = data, shared
     x = jax.tree.map(lambda leaf, like: leaf.astype(like.dtype), x, one_row)
     return _fit(x, y, weights, model._replace(shards=shards))

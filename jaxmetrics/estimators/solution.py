@@ -28,7 +28,7 @@ class Solution:
         vcov: Likewise their covariance, `(B, L, p, p)`, in the order of `coef`'s flattened leaves.
     """
 
-    coef: Any
+    coef: PyTree
     intercept: Any
     loss: Any
     optimality: Any

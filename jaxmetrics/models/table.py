@@ -10,7 +10,7 @@ from jaxmetrics.data.formulas.terms import canonical, spellings, squeeze
 from jaxmetrics.models.fits.batch import Batch
 from jaxmetrics.models.fits.fit import Fit
 from jaxmetrics.models.methods.grouped import Grouped
-from jaxmetrics.report.estimates import Column, side_by_side
+from jaxmetrics.report.estimates import FitColumn, side_by_side
 from jaxmetrics.report.figures import listed
 from jaxmetrics.report.table import Table
 from jaxmetrics.runtime.arguments import checked_count
@@ -24,7 +24,7 @@ def _headings(fit: Any) -> list[str]:
 
 
 def table(
-    *fits: Any,
+    *fits: Fit | Batch,
     names: Sequence[str] | None = None,
     terms: Sequence[str] | None = None,
     labels: Mapping[str, str] | None = None,
@@ -45,15 +45,15 @@ def table(
     """
     failures = [note for fit in fits if isinstance(fit, Grouped) for note in fit._failure_notes()]
     headings = [heading for fit in fits for heading in _headings(fit)]
-    fits = tuple(one for fit in fits for one in (fit if isinstance(fit, Batch) else [fit]))
-    if not fits or not all(isinstance(fit, Fit) for fit in fits):
+    singles = tuple(one for fit in fits for one in (fit if isinstance(fit, Batch) else [fit]))
+    if not singles or not all(isinstance(fit, Fit) for fit in singles):
         raise TypeError("table takes one or more fits, as in table(fit1, fit2) or table(*fits)")
     names = [heading or f"({k + 1})" for k, heading in enumerate(headings)] if names is None else names
-    if len(names) != len(fits):
-        raise InputError(f"names must have an entry for each of the {len(fits)} fits; got {len(names)}")
+    if len(names) != len(singles):
+        raise InputError(f"names must have an entry for each of the {len(singles)} fits; got {len(names)}")
     known: dict[str, None] = {}
     columns = []
-    for name, fit in zip(names, fits, strict=True):
+    for name, fit in zip(names, singles, strict=True):
         # One fit's `a:b` is another's `b:a`.
         earlier, estimates = spellings(tuple(known)), fit._shown()
         own = [
@@ -62,7 +62,7 @@ def table(
         ]
         known |= dict.fromkeys(own)
         columns.append(
-            Column(
+            FitColumn(
                 str(name), fit._problem.outcome, estimates.set_axis(own), fit._statistics(), fit._cautions()
             )
         )
@@ -79,7 +79,7 @@ def table(
     )
     unseen = [
         f"{column.name}: Dropped as collinear: {listed(hidden)}."
-        for column, fit in zip(columns, fits, strict=True)
+        for column, fit in zip(columns, singles, strict=True)
         if terms is not None and (hidden := [term for term in fit.dropped if term not in shown])
     ]
     return dataclasses.replace(result, notes=[*result.notes, *unseen, *failures])

@@ -28,7 +28,7 @@ def summary(
     return Table([header], [[cells(*row) for row in estimates.itertuples()]], title, facts, notes)
 
 
-class Column(NamedTuple):
+class FitColumn(NamedTuple):
     """One fit in a comparison."""
 
     name: str
@@ -50,7 +50,7 @@ def _estimate_over_error(estimates: pd.DataFrame, term: str, digits: int | None,
 
 
 def side_by_side(
-    columns: Sequence[Column],
+    columns: Sequence[FitColumn],
     terms: Sequence[str],
     labels: Mapping[str, str],
     digits: int | None,
@@ -64,6 +64,6 @@ def side_by_side(
     statistics = dict.fromkeys(name for column in columns for name in column.statistics)
     foot = [[name, *(column.statistics.get(name, "") for column in columns)] for name in statistics]
     header = [["", *(c.name for c in columns)], ["", *(labels.get(c.outcome, c.outcome) for c in columns)]]
-    note = "Standard errors in parentheses." + f" {STAR_NOTE}." * starred
+    note = "Standard errors in parentheses." + (f" {STAR_NOTE}." if starred else "")
     cautions = [f"{column.name}: {caution}" for column in columns for caution in column.cautions]
     return Table(header, [body, foot], title, notes=[note, *cautions], centered=True)

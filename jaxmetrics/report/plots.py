@@ -215,7 +215,13 @@ def process(panels: Mapping[str, pd.DataFrame], means: Mapping[str, float], band
         raise InputError(f"axes must have a place for each of {len(panels)} terms; got {len(axes)}")
     for ax, (term, table) in zip(map(_axes, axes), panels.items(), strict=False):
         table = table.sort_index()
-        ax.plot(table.index, table.estimate, color=_MODEL, marker="o" * (len(table) < 12), label="quantile")
+        ax.plot(
+            table.index,
+            table.estimate,
+            color=_MODEL,
+            marker=("o" if len(table) < 12 else ""),
+            label="quantile",
+        )
         if "conf_low" in table:
             ax.fill_between(
                 table.index, table.conf_low, table.conf_high, color=_MODEL, alpha=0.2, linewidth=0, label=band

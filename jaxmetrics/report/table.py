@@ -99,7 +99,7 @@ class Table:
         rows = ("   ".join(map(_padded, row, widths, shares)).rstrip() for row in zip(*columns, strict=True))
         rule = "-" * (sum(widths) + 3 * (len(widths) - 1))
         label_width = max((len(label) for label, _ in self.facts), default=0) + 1
-        lines = [_one_line(self.title)] * bool(self.title)
+        lines = [_one_line(self.title)] if self.title else []
         lines += [f"{label + ':':<{label_width}} {_one_line(value)}" for label, value in self.facts]
         for part in parts:
             lines += [rule, *(next(rows) for _ in part)]
@@ -112,7 +112,7 @@ class Table:
         rows = [titles, [":--"] + [":-:" if self.centered else "--:"] * (len(titles) - 1)]
         rows += [row for section in sections for row in section]
         paragraphs = [
-            f"**{_markdown(self.title)}**" * bool(self.title),
+            (f"**{_markdown(self.title)}**" if self.title else ""),
             "\n".join(f"- {label}: {_markdown(value)}" for label, value in self.facts),
             "\n".join(f"| {' | '.join(row)} |" for row in rows),
             *map(_markdown, self.notes),
@@ -132,24 +132,24 @@ class Table:
             return f'<{name} style="border-top:1px solid;border-bottom:1px solid">\n{inside}\n</{name}>'
 
         header, *sections = self._cells(_html)
-        above = [f"<strong>{_html(self.title)}</strong>"] * bool(self.title)
+        above = [f"<strong>{_html(self.title)}</strong>"] if self.title else []
         above += [f"{label}: {_html(value)}" for label, value in self.facts]
         return "\n".join(
             [
                 '<div class="tex2jax_ignore mathjax_ignore">',  # or a notebook reads two $ signs as maths
-                *[f"<p>{'<br>'.join(above)}</p>"] * bool(above),
+                *([f"<p>{'<br>'.join(above)}</p>"] if above else []),
                 '<table style="border-collapse:collapse">',
                 part(header, "thead", "th"),
                 *(part(rows, "tbody", "td") for rows in sections),
                 "</table>",
-                *[f"<p><small>{'<br>'.join(map(_html, self.notes))}</small></p>"] * bool(self.notes),
+                *([f"<p><small>{'<br>'.join(map(_html, self.notes))}</small></p>"] if self.notes else []),
                 "</div>",
             ]
         )
 
     def to_latex(self) -> str:
         """A `tabular` between its facts and notes. It needs no package."""
-        lines = [rf"\noindent\textbf{{{_latex(self.title)}}}\par"] * bool(self.title)
+        lines = [rf"\noindent\textbf{{{_latex(self.title)}}}\par"] if self.title else []
         lines += [rf"\noindent {label}: {_latex(value)}\par" for label, value in self.facts]
         lines += [
             rf"\begin{{tabular}}{{l{('c' if self.centered else 'r') * (len(self.header[0]) - 1)}}}",

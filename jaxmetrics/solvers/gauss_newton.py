@@ -24,7 +24,7 @@ _IMMATERIAL = 0.01
 """Of the loss."""
 _REFUSED_LANDINGS = 2
 
-Bounds = tuple[Array, Array] | None
+Limits = tuple[Array, Array] | None
 
 
 class State(NamedTuple):
@@ -95,7 +95,7 @@ def _is_finite(point: Point) -> Array:
     return jnp.isfinite(point.loss + jnp.trace(point.curvature))
 
 
-def _at_bound(point: Point, bounds: Bounds) -> Array:
+def _at_bound(point: Point, bounds: Limits) -> Array:
     if bounds is None:
         return jnp.zeros(len(point.theta), bool)
     lower, upper = bounds
@@ -136,7 +136,7 @@ def _allowance(point: Point, goal: Goal) -> Array:
 
 
 def stepper(
-    linearize: Callable[[Array], Point], start: Array, bounds: Bounds, goal: Goal, alike: bool = False
+    linearize: Callable[[Array], Point], start: Array, bounds: Limits, goal: Goal, alike: bool = False
 ) -> Stepper:
     """The iteration from `start`, which is finished when the relative offset is below the goal's `tol`.
 
@@ -265,7 +265,7 @@ def stepper(
 
 
 def minimize(
-    linearize: Callable[[Array], Point], start: Array, bounds: Bounds, goal: Goal, limit: Array
+    linearize: Callable[[Array], Point], start: Array, bounds: Limits, goal: Goal, limit: Array
 ) -> Minimum:
     """Minimise in at most `limit` steps. See `stepper`."""
     before, iterate, unfinished = stepper(linearize, start, bounds, goal)

@@ -21,7 +21,7 @@ _STEADY = 0.01
 """The squared change in the curvature over the last step, relative to the curvature."""
 
 
-class Point(NamedTuple):
+class Quadratic(NamedTuple):
     """The quadratic model of the loss at `theta`."""
 
     theta: Array
@@ -101,7 +101,7 @@ class Minimum(NamedTuple):
 
 
 class _State(NamedTuple):
-    point: Point
+    point: Quadratic
     scale: Array
     axes: Axes
     held: Array
@@ -114,12 +114,12 @@ class _State(NamedTuple):
     iterations: Array
 
 
-def _rounding(point: Point, scale: Array) -> Array:
+def _rounding(point: Quadratic, scale: Array) -> Array:
     """The fall that rounding in the gradient may promise."""
     return (8 * float(np.finfo(scale.dtype).eps)) ** 2 * (point.theta**2 @ scale + len(scale) * point.size)
 
 
-def _gain(old: Point, new: Point, scale: Array) -> Array:
+def _gain(old: Quadratic, new: Quadratic, scale: Array) -> Array:
     """The share of the predicted fall that a step achieved."""
     xp, step, eps = namespace(new.loss), new.theta - old.theta, float(np.finfo(new.loss.dtype).eps)
     predicted, fall = -step @ (old.gradient + old.hessian @ step / 2), old.loss - new.loss
@@ -132,7 +132,7 @@ def _gain(old: Point, new: Point, scale: Array) -> Array:
 
 
 def minimize(
-    evaluate: Callable[[Array], Point], start: Array, lower: Array, upper: Array, tol: Any, limit: Any
+    evaluate: Callable[[Array], Quadratic], start: Array, lower: Array, upper: Array, tol: Any, limit: Any
 ) -> Minimum:
     """From `start`, in at most `limit` steps. Equal bounds hold a parameter."""
     xp, info = namespace(start), np.finfo(start.dtype)
@@ -190,7 +190,7 @@ def minimize(
         return ~is_optimal(state) & may_go_on
 
     zeros, one, count = xp.zeros_like(start), xp.ones((), start.dtype), xp.zeros((), np.int32)
-    nothing = Point(start, one, one, zeros, xp.diag(zeros), zeros, zeros)
+    nothing = Quadratic(start, one, one, zeros, xp.diag(zeros), zeros, zeros)
     before = _State(
         nothing,
         zeros,

@@ -23,7 +23,7 @@ Predict = Callable[[Array, Any], Array]
 """`(theta, row) -> number`."""
 
 
-class Rows(NamedTuple):
+class Examples(NamedTuple):
     """Every leaf has a row per observation, and the weights add up to one."""
 
     x: Any
@@ -39,11 +39,11 @@ class Method(NamedTuple):
     """It is also given the steps since the monitored error last fell."""
 
 
-def mean_square(predict: Predict, theta: Array, rows: Rows) -> Array:
+def mean_square(predict: Predict, theta: Array, rows: Examples) -> Array:
     return rows.weights @ (rows.y - jax.vmap(predict, (None, 0))(theta, rows.x)) ** 2
 
 
-def _in_blocks(rows: Rows, order: Any, most: int) -> Rows:
+def _in_blocks(rows: Examples, order: Any, most: int) -> Examples:
     """The rows in `order`, in equal blocks along a new axis. Rows repeated to fill them have no weight."""
     n = len(order)
     count = -(-n // most)
@@ -52,7 +52,7 @@ def _in_blocks(rows: Rows, order: Any, most: int) -> Rows:
     return blocks._replace(weights=blocks.weights * (places < n))
 
 
-def by_gauss_newton(predict: Predict, rows: Rows, decay: Array) -> Method:
+def by_gauss_newton(predict: Predict, rows: Examples, decay: Array) -> Method:
     """The loss and its gradient are exact. The curvature, which costs far more, comes from some of the rows.
 
     A gradient per row gives their Jacobian for the price of one pass, however many parameters there are.
@@ -63,7 +63,7 @@ def by_gauss_newton(predict: Predict, rows: Rows, decay: Array) -> Method:
     blocks = blocks._replace(weights=blocks.weights / jnp.maximum(blocks.weights.sum(), count / n / 4))
 
     def linearize(theta: Array) -> Point:
-        def add(curvature: Array, block: Rows) -> tuple[Array, None]:
+        def add(curvature: Array, block: Examples) -> tuple[Array, None]:
             jacobian = (
                 jax.vmap(jax.grad(predict), (None, 0))(theta, block.x) * jnp.sqrt(block.weights)[:, None]
             )
@@ -87,7 +87,7 @@ def by_gauss_newton(predict: Predict, rows: Rows, decay: Array) -> Method:
 
 
 def by_minibatches(
-    predict: Predict, rows: Rows, decay: Array, optimizer: Any, unravel: Any, batch_size: int
+    predict: Predict, rows: Examples, decay: Array, optimizer: Any, unravel: Any, batch_size: int
 ) -> Method:
     """Without an `optimizer` it is Adam, whose rate halves whenever progress stalls."""
     import optax
@@ -121,7 +121,7 @@ def by_minibatches(
         batches = _in_blocks(rows, orders.ravel(), min(batch_size, n))
         pace = jnp.where((optimizer is None) & (idle % 2 == 0) & (idle > 0), pace / 2, pace)
 
-        def update(carry: tuple[Any, Any], batch: Rows) -> tuple[tuple[Any, Any], None]:
+        def update(carry: tuple[Any, Any], batch: Examples) -> tuple[tuple[Any, Any], None]:
             def loss(params: Any) -> Array:
                 theta = flat(params)
                 return len(batches.y) / passes * mean_square(predict, theta, batch) + decay @ theta**2

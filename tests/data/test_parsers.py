@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import jaxmetrics as jm
 from jaxmetrics.data.formulas.frames import Frame
-from jaxmetrics.data.problem import pose
+from jaxmetrics.data.problem import read_problem
 from jaxmetrics.data.vcov import VcovOptions
 from jaxmetrics.models.nonlinear.nls import nonlinear_method
 
@@ -111,7 +111,7 @@ def test_nonlinear_formulas(text):
     with result_or_clear_error():
         frame = Frame(DATA)
         method = nonlinear_method(f"y ~ b + k * ({text})", frame, VcovOptions(), None, {"b": 1, "k": 1})
-        problem, design, encoded = pose(
+        problem, design, encoded = read_problem(
             method.formula, frame, method.equation.parsed, None, None, method.options
         )
         method.check(problem.sample, design)

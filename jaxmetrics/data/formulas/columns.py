@@ -17,7 +17,7 @@ _NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal", "em
 _LARGEST_EXACT = 2**53
 
 Columns = Mapping[str, pd.Series]
-Rows = np.ndarray | slice
+RowChoice = np.ndarray | slice
 
 
 def _from_arrow_dictionary(array: Any) -> pd.Series:
@@ -153,18 +153,18 @@ def gaps(columns: Iterable[pd.Series], n: int) -> np.ndarray:
     return missing
 
 
-def rows_where(keep: np.ndarray) -> Rows:
+def rows_where(keep: np.ndarray) -> RowChoice:
     return slice(None) if keep.all() else np.flatnonzero(keep)
 
 
-def on_rows(column: pd.Series, rows: Rows) -> pd.Series:
+def on_rows(column: pd.Series, rows: RowChoice) -> pd.Series:
     if isinstance(rows, slice):
         return column
     column = pd.Series(column.array[rows], name=column.name, copy=False)
     return column.astype(bool) if column.dtype.kind == "b" and not column.hasnans else column
 
 
-def inputs_on_rows(columns: Columns, rows: Rows) -> dict[str, pd.Series]:
+def inputs_on_rows(columns: Columns, rows: RowChoice) -> dict[str, pd.Series]:
     """An infinite input is refused here, because a term such as `I(x > 0)` would hide it."""
     kept = {name: on_rows(column, rows) for name, column in columns.items()}
     for name, column in kept.items():

@@ -158,7 +158,7 @@ class Categorical:
             refuse_nonfinite(self.variable.name, np.where(codes < 0, np.nan, 0))
         positions = {level: position for position, level in enumerate(self.levels)}
         if checked and (unseen := [level_label(level) for level in distinct if level not in positions]):
-            listed = ", ".join(map(repr, unseen[:5])) + ", ..." * (len(unseen) > 5)
+            listed = ", ".join(map(repr, unseen[:5])) + (", ..." if len(unseen) > 5 else "")
             raise InputError(f"{self.variable.name} has a category that is not among the fit's: {listed}")
         return np.array([*(positions.get(level, -1) for level in distinct), -1])[codes]
 

@@ -27,7 +27,9 @@ def suggestion(name: str, names: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(str(name).lower(), lowered, n=1, cutoff=0.4)
     if nearest:
         return f"; the nearest is {lowered[nearest[0]]!r}"
-    return f"; there are {', '.join(map(repr, list(lowered.values())[:8]))}{', ...' * (len(lowered) > 8)}"
+    return (
+        f"; there are {', '.join(map(repr, list(lowered.values())[:8]))}{', ...' if len(lowered) > 8 else ''}"
+    )
 
 
 def _shape(values: Any) -> tuple[int, ...]:

@@ -10,16 +10,16 @@ from jax import Array
 from jaxmetrics.estimators.contract import Estimator, Rows
 from jaxmetrics.estimators.data import Data, on_device
 from jaxmetrics.estimators.fitting import fit_batch
-from jaxmetrics.estimators.penalized.moments import moments_by_part, pose_parts
+from jaxmetrics.estimators.penalized.moments import moments_by_part, standardize_parts
 from jaxmetrics.estimators.penalized.solution import penalized_arguments, penalized_solution
 from jaxmetrics.estimators.penalized.standardize import (
     Options,
     Outcome,
     Standardized,
     fits_gram,
-    pose,
     standardize,
     standardize_in_place,
+    standardize_outcome,
 )
 from jaxmetrics.estimators.solution import Solution
 from jaxmetrics.runtime import types
@@ -45,7 +45,9 @@ class ElasticNet(Estimator):
 
     def fit(self, design: Standardized, rows: Rows) -> Solution:
         X, y, weights = map(jnp.asarray, rows[:3])
-        return solve_elastic_net(design, pose(design, X, y, self.options), (X, y, weights), self.options)
+        return solve_elastic_net(
+            design, standardize_outcome(design, X, y, self.options), (X, y, weights), self.options
+        )
 
 
 def fit_all(X: Any, y: Any, weights: Any, given: Options) -> tuple[Solution, Data, Any]:
@@ -53,7 +55,7 @@ def fit_all(X: Any, y: Any, weights: Any, given: Options) -> tuple[Solution, Dat
     if data.batched or in_transformation():
         return fit_batch(ElasticNet(options), on_device(data)), data, invalid
     if fits_gram(*data.x.shape):
-        design, outcome = pose_parts(moments_by_part(data), np.ones(1), options)
+        design, outcome = standardize_parts(moments_by_part(data), np.ones(1), options)
         return solve_elastic_net(design, outcome, None, options), data, invalid
     if namespace(data.x) is np and data.x.size >= _HUGE:
         # Nothing is differentiated here, so the scaled columns can take the place of our copy of X.
@@ -63,4 +65,4 @@ def fit_all(X: Any, y: Any, weights: Any, given: Options) -> tuple[Solution, Dat
     else:
         X, y, weights = (array.astype(data.dtype) for array in on_device(data)[:3])
         design = standardize(X, weights, options)
-    return solve_elastic_net(design, pose(design, X, y, options), None, options), data, invalid
+    return solve_elastic_net(design, standardize_outcome(design, X, y, options), None, options), data, invalid

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jaxmetrics.estimators.contract import Estimator, Rows
 from jaxmetrics.estimators.penalized.elastic_net import ElasticNet, solve_elastic_net
-from jaxmetrics.estimators.penalized.moments import Moments, pose_parts
+from jaxmetrics.estimators.penalized.moments import Moments, standardize_parts
 from jaxmetrics.estimators.penalized.ridge import Ridge, ridge_from_gram
 from jaxmetrics.estimators.penalized.standardize import (
     Options,
@@ -72,7 +72,7 @@ def _unpacked(item: Any, options: Options) -> tuple[Array, Array, Options]:
 def fit_from_moments(is_ridge: bool, item: Any, moments: Moments, options: Options) -> tuple[Solution, Array]:
     """A fold's path, and its sum of squared errors on the part that it tests."""
     training, tested, options = _unpacked(item, options)
-    design, outcome = pose_parts(moments, training.astype(options.lam.dtype), options)
+    design, outcome = standardize_parts(moments, training.astype(options.lam.dtype), options)
     path = (
         ridge_from_gram(design, outcome, options)[0]
         if is_ridge

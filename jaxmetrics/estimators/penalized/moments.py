@@ -13,7 +13,7 @@ from jaxmetrics.estimators.penalized.standardize import (
     Outcome,
     Standardized,
     from_moments,
-    pose_from_moments,
+    outcome_from_moments,
 )
 from jaxmetrics.runtime.batching import on_every_core
 from jaxmetrics.runtime.execution import on_host
@@ -70,7 +70,7 @@ def moments_by_part(data: Data, parts: np.ndarray | None = None) -> Moments:
 
 
 @jax.jit
-def pose_parts(moments: Moments, chosen: Array, options: Options) -> tuple[Standardized, Outcome]:
+def standardize_parts(moments: Moments, chosen: Array, options: Options) -> tuple[Standardized, Outcome]:
     """The problem on the `chosen` parts. Adding them, unlike taking one from the whole, loses no digits."""
     shares = chosen / (chosen @ moments.weights)
     whole = jnp.tensordot(shares, moments.products, 1)
@@ -79,6 +79,6 @@ def pose_parts(moments: Moments, chosen: Array, options: Options) -> tuple[Stand
     mean = moments.origin + drift
     offset = jnp.where(options.intercept, 0, mean)
     with_y = products[-1] - drift * drift[-1] + offset * offset[-1]
-    return design, pose_from_moments(
+    return design, outcome_from_moments(
         design, mean[-1] - offset[-1], jnp.maximum(with_y[-1], 0), with_y[:-1], options
     )

@@ -13,9 +13,9 @@ from jaxmetrics.estimators.penalized.standardize import (
     Options,
     Outcome,
     Standardized,
-    pose,
     scaled_columns,
     standardize,
+    standardize_outcome,
 )
 from jaxmetrics.estimators.solution import Solution
 from jaxmetrics.runtime import types
@@ -63,7 +63,7 @@ def _solution(scaled: Array, design: Standardized, outcome: Outcome, data: Any, 
 @jax.jit
 def _fit(design: _Design, X: Array, y: Array, weights: Array, options: Options) -> Solution:
     standardized, spectrum, reduction = design
-    outcome = pose(standardized, X, y, options)
+    outcome = standardize_outcome(standardized, X, y, options)
     target = jnp.sqrt(standardized.share) * (lax.stop_gradient(y) - outcome.center)
     if reduction:
         Q, R, by_cholesky = reduction

@@ -142,11 +142,11 @@ def _outcome(design: Standardized, center: Array, mean_square: Array, lam: Array
     return Outcome(center, mean_square, Problem(design.gram, *vectors), lam)
 
 
-def pose(design: Standardized, X: Array, y: Array, options: Options) -> Outcome:
+def standardize_outcome(design: Standardized, X: Array, y: Array, options: Options) -> Outcome:
     return _outcome(design, *_outcome_vectors(design, X, y, options))
 
 
-def pose_from_moments(
+def outcome_from_moments(
     design: Standardized, center: Array, mean_square: Array, products: Array, options: Options
 ) -> Outcome:
     """`mean_square` and the `products` with each column are about the centres."""

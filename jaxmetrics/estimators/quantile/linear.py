@@ -26,7 +26,7 @@ _HEAVY_WORK = 2**21
 
 class _Design(NamedTuple):
     factor: Factor
-    rows: program.Rows
+    rows: program.OrthonormalRows
 
 
 def _prepare(X: Any, weights: Any) -> _Design:

@@ -15,8 +15,8 @@ import numpy as np
 from jaxmetrics.estimators.fitting import quietly
 from jaxmetrics.estimators.linearization import with_residuals
 from jaxmetrics.estimators.ols import regress
-from jaxmetrics.estimators.quantile.multipass_models import RUNGS, Model
-from jaxmetrics.estimators.quantile.subsample import Rows, Subsample, joined, with_noise
+from jaxmetrics.estimators.quantile.multipass_models import RUNGS, BandModel
+from jaxmetrics.estimators.quantile.subsample import NoisyRows, Subsample, joined, with_noise
 from jaxmetrics.estimators.solution import Solution, status_of
 from jaxmetrics.losses import checks_of_columns, sum_of_checks
 from jaxmetrics.runtime.batching import stacked
@@ -31,7 +31,7 @@ _MOST_TRIALS = 6
 _LEAST_SAVING, _LEAST_ROWS = 8, 2**18
 
 
-def _jitter_for_ties(rows: Rows, planes: np.ndarray) -> float:
+def _jitter_for_ties(rows: NoisyRows, planes: np.ndarray) -> float:
     """Far below the residuals and far above rounding; or zero, if no plane passes through many rows."""
     X, y = (array[:: max(len(rows.y) // 4096, 1)] for array in rows[:2])
     level = np.median(np.abs(y[y != 0])) if y.any() else 1.0
@@ -45,7 +45,7 @@ def _jitter_for_ties(rows: Rows, planes: np.ndarray) -> float:
 class _Search:
     """Quantiles of one model that are near enough to share a band, in ascending order."""
 
-    def __init__(self, model: Model, taus: np.ndarray) -> None:
+    def __init__(self, model: BandModel, taus: np.ndarray) -> None:
         self.model, self.taus, self._margin = model, taus, model.margin(taus).max()
         self.solution: Solution | None = None
         self._trials = 0
@@ -56,7 +56,7 @@ class _Search:
         share = min(np.ptp(self.taus) + 2.5 * self._margin, 1)
         return share * self.model.subsample.seen * (len(self.model.dropped) + 3)
 
-    def _shaken(self, rows: Rows) -> np.ndarray:
+    def _shaken(self, rows: NoisyRows) -> np.ndarray:
         return rows.y + self._jitter * rows.noise if self._jitter else rows.y
 
     def _place_band(self) -> None:
@@ -72,14 +72,14 @@ class _Search:
             planes = self.model.solver(rows.X, self._shaken(rows), taus, rows.weights).coef
         self._center, self._edges = planes[-1], np.full((RUNGS, 2, planes.shape[1]), np.nan)
         self._edges[inside], self._sums = planes[:-1], np.zeros((2, planes.shape[1]))
-        self._band, self._sides = list[Rows](), list[np.ndarray]()
+        self._band, self._sides = list[NoisyRows](), list[np.ndarray]()
 
     def begin_pass(self) -> None:
         if not self._trials:
             self._place_band()
         self._entered, (self._losses, self._gaps) = 0, np.zeros((2, len(self.taus)))
 
-    def _collect(self, rows: Rows) -> None:
+    def _collect(self, rows: NoisyRows) -> None:
         y, bounds = self._shaken(rows), self._edges[0] @ rows.X.T
         for rung, places in self.model.rungs(rows.X):
             bounds[:, places] = self._edges[rung] @ rows.X[places].T
@@ -88,7 +88,7 @@ class _Search:
         self._sides.append(np.packbits(sides, 1))
         self._band.append(rows.take(np.flatnonzero(~(sides[0] | sides[1]))))
 
-    def _verify(self, rows: Rows, batch: int) -> None:
+    def _verify(self, rows: NoisyRows, batch: int) -> None:
         resid = true = self._shaken(rows) - self._shaken_coef @ rows.X.T
         if self._jitter:
             true = rows.y - self._trial.coef @ rows.X.T
@@ -102,7 +102,7 @@ class _Search:
             self._sides[batch] ^= wrong
             self._entered += len(places)
 
-    def absorb(self, rows: Rows, batch: int) -> None:
+    def absorb(self, rows: NoisyRows, batch: int) -> None:
         if self._trials:
             self._verify(self.model.on_columns(rows), batch)
         else:
@@ -111,7 +111,7 @@ class _Search:
     def _is_overrun(self) -> bool:
         return self._entered * (len(self._center) + 3) > self.expected_elements
 
-    def _fit_band(self, band: Rows, tau: float) -> tuple[np.ndarray, Solution] | None:
+    def _fit_band(self, band: NoisyRows, tau: float) -> tuple[np.ndarray, Solution] | None:
         """The fit to the outcome with its ties broken, and the fit through the same rows as they are."""
         resid, pull = self._shaken(band) - band.X @ self._center, np.array([tau, tau - 1]) @ self._sums
         if (solution := self.model.solve_band(band, resid, pull, tau)) is None:
@@ -141,7 +141,7 @@ class _Search:
             self._margin, self._trials, self._band = 3 * self._margin, 0, []
 
 
-def _searches(model: Model, taus: np.ndarray) -> list[_Search]:
+def _searches(model: BandModel, taus: np.ndarray) -> list[_Search]:
     runs: list[list[float]] = []
     for tau in np.unique(taus):
         if not runs or tau - runs[-1][0] > 3 * model.margin(tau):
@@ -150,7 +150,7 @@ def _searches(model: Model, taus: np.ndarray) -> list[_Search]:
     return [_Search(model, np.array(run)) for run in runs]
 
 
-def _directly(model: Model, taus: np.ndarray) -> Solution:
+def _directly(model: BandModel, taus: np.ndarray) -> Solution:
     X, y, weights, _ = model.sample
     solution = model.solver(X, y, taus, weights)
     losses = [
@@ -166,7 +166,7 @@ def _in_given_order(searches: Sequence[_Search], taus: np.ndarray) -> Solution:
 
 @quietly()
 def solve_in_passes(
-    read: Callable[[], Iterable[Rows]], jobs: Sequence[tuple[Model, np.ndarray]]
+    read: Callable[[], Iterable[NoisyRows]], jobs: Sequence[tuple[BandModel, np.ndarray]]
 ) -> list[Solution]:
     """Each model at each of its quantiles. As many share a pass as their bands have room for."""
     if not jobs[0][0].subsample.threshold:
@@ -213,6 +213,6 @@ def solve_if_tall(
         return None
     design = with_residuals(*sample[:3], factor=factor)
     solver = functools.partial(solver, point=deciding_point(factor, X, y, weights))
-    solution = solve_in_passes(lambda: batches, [(Model(design, subsample, solver), np.ravel(taus))])[0]
+    solution = solve_in_passes(lambda: batches, [(BandModel(design, subsample, solver), np.ravel(taus))])[0]
     shaped = jax.tree.map(lambda leaf: leaf.reshape(np.shape(taus) + leaf.shape[1:]), solution)
     return shaped if solution.converged.all() else None

@@ -1,4 +1,4 @@
-"""What the search in `_bands` needs of a quantile function: its doubt at each row, and fits to a few rows."""
+"""What `multipass` needs of a quantile function: its doubt at each row, and fits to a few rows."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxmetrics.estimators.linearization import Linearization, with_residuals
-from jaxmetrics.estimators.quantile.subsample import Rows, Subsample
+from jaxmetrics.estimators.quantile.subsample import NoisyRows, Subsample
 from jaxmetrics.estimators.solution import Solution
 
 RUNGS = 12
@@ -18,7 +18,7 @@ Solver = Callable[[np.ndarray, np.ndarray, Any, np.ndarray], Solution]
 """`(X, y, tau, weights)`. Ties must be decided as they would be on all the data."""
 
 
-class Model:
+class BandModel:
     """A linear quantile function. `design` is its regression on rows that stand for all the data."""
 
     def __init__(self, design: Linearization, subsample: Subsample, solver: Solver) -> None:
@@ -37,7 +37,7 @@ class Model:
         """In probability, a few standard errors of the subsample's fit at a row on the first rung."""
         return _STANDARD_ERRORS * self._error * np.sqrt(taus * (1 - taus))
 
-    def on_columns(self, rows: Rows) -> Rows:
+    def on_columns(self, rows: NoisyRows) -> NoisyRows:
         return rows._replace(X=rows.X * ~self.dropped) if self.dropped.any() else rows
 
     def rungs(self, X: np.ndarray) -> list[tuple[int, np.ndarray]]:
@@ -48,7 +48,7 @@ class Model:
         rungs = np.minimum((np.frexp(squares[long])[1] + 1) // 2, RUNGS - 1)
         return [(rung, long[rungs == rung]) for rung in np.flatnonzero(np.bincount(rungs)).tolist()]
 
-    def solve_band(self, band: Rows, y: np.ndarray, pull: np.ndarray, tau: float) -> Solution | None:
+    def solve_band(self, band: NoisyRows, y: np.ndarray, pull: np.ndarray, tau: float) -> Solution | None:
         """The rows outside add `-pull @ coef` to the loss. `None` if the band does not hold the fit."""
         # Rows far above the fit add such a term. It takes many, since one would be so long that the solver's
         # change of basis would flatten the others. More, without weight, share the subsample's compilation.
@@ -67,16 +67,16 @@ def _weighted_quantile(X: np.ndarray, y: np.ndarray, tau: Any, weights: np.ndarr
     return Solution(coef[..., None], None, None, zeros, zeros, zeros, zeros[..., None] > 0)
 
 
-class Constant(Model):
+class Constant(BandModel):
     """The model with a constant alone, whose fits are weighted quantiles."""
 
     def __init__(self, weights: np.ndarray, subsample: Subsample) -> None:
         ones = np.ones((len(weights), 1))
         super().__init__(with_residuals(ones, None, weights), subsample, _weighted_quantile)
 
-    def on_columns(self, rows: Rows) -> Rows:
+    def on_columns(self, rows: NoisyRows) -> NoisyRows:
         return rows._replace(X=np.ones((len(rows.y), 1)))
 
-    def solve_band(self, band: Rows, y: np.ndarray, pull: np.ndarray, tau: float) -> Solution | None:
+    def solve_band(self, band: NoisyRows, y: np.ndarray, pull: np.ndarray, tau: float) -> Solution | None:
         level = tau + pull[0] / band.weights.sum() if len(y) else np.nan
         return self.solver(band.X, y, level, band.weights) if 0 <= level <= 1 else None

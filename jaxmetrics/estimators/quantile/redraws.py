@@ -13,7 +13,12 @@ from jaxmetrics.estimators.solution import Solution
 from jaxmetrics.runtime.batching import batch_map, chunk_size, on_every_core, stacked
 from jaxmetrics.runtime.precision import own_settings
 from jaxmetrics.solvers.least_squares import factorize
-from jaxmetrics.solvers.quantile.program import Rows, orthonormal_rows, starting_plane, starting_residuals
+from jaxmetrics.solvers.quantile.program import (
+    OrthonormalRows,
+    orthonormal_rows,
+    starting_plane,
+    starting_residuals,
+)
 from jaxmetrics.solvers.quantile.sweep import Start, solve_quantiles
 from jaxmetrics.solvers.quantile.ties import deciding_point, lowering
 from jaxmetrics.solvers.rank import Factor, lost_columns
@@ -21,7 +26,7 @@ from jaxmetrics.solvers.rank import Factor, lost_columns
 
 class _Whole(NamedTuple):
     factor: Factor
-    rows: Rows
+    rows: OrthonormalRows
     resid: Any
     unit: Any
 
@@ -34,7 +39,7 @@ def _redraw(
     padded = jnp.pad(multipliers, (0, len(whole.resid) - len(y)))
     Q, resid = whole.rows.Q * padded[None], whole.resid * padded
     dropped = lost_columns(Q @ whole.rows.Q.T)[0]  # the basis is triangular, so these are columns of `X`
-    rows = Rows(Q, whole.rows.length * padded, whole.rows.Q @ padded, dropped)
+    rows = OrthonormalRows(Q, whole.rows.length * padded, whole.rows.Q @ padded, dropped)
     start = Start(resid, whole.unit, starting_plane(rows, resid), nudge)
     certificates = solve_quantiles(rows, start, taus, thorough=False)
     return solutions(certificates, whole.factor._replace(dropped=dropped), X, y, weights * multipliers, taus)
@@ -60,11 +65,8 @@ def redraws(
     found = jax.tree.map(np.array, found)
     # A draw with very many ties needs the surer method.
     if len(failed := np.flatnonzero(~found.converged.all(1))):
-        with own_settings():
-            again = stacked(
-                on_every_core(
-                    lambda k: solve_one(X, y, multipliers[k] * weights, taus), np.flatnonzero(failed).tolist()
-                )
-            )
+        again = stacked(
+            on_every_core(lambda k: solve_one(X, y, multipliers[k] * weights, taus), failed.tolist())
+        )
         jax.tree.map(lambda leaf, own: leaf.__setitem__(failed, own), found, again)
     return found

@@ -6,24 +6,26 @@ from typing import NamedTuple
 import numpy as np
 
 
-class Rows(NamedTuple):
+class NoisyRows(NamedTuple):
     X: np.ndarray
     y: np.ndarray
     weights: np.ndarray
     noise: np.ndarray
     """Uniform, and the same in every pass. It draws the subsample and orders tied rows."""
 
-    def take(self, places: np.ndarray) -> "Rows":
-        return Rows(*(array[places] if array.flags.f_contiguous else array.take(places, 0) for array in self))
+    def take(self, places: np.ndarray) -> "NoisyRows":
+        return NoisyRows(
+            *(array[places] if array.flags.f_contiguous else array.take(places, 0) for array in self)
+        )
 
 
-def joined(parts: Sequence[Rows]) -> Rows:
-    return Rows(*map(np.concatenate, zip(*parts, strict=True))) if len(parts) > 1 else parts[0]
+def joined(parts: Sequence[NoisyRows]) -> NoisyRows:
+    return NoisyRows(*map(np.concatenate, zip(*parts, strict=True))) if len(parts) > 1 else parts[0]
 
 
-def with_noise(batches: Iterable[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Iterator[Rows]:
+def with_noise(batches: Iterable[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Iterator[NoisyRows]:
     rng = np.random.default_rng(0)
-    return (Rows(X, y, weights, 1 - rng.random(len(y))) for X, y, weights in batches)
+    return (NoisyRows(X, y, weights, 1 - rng.random(len(y))) for X, y, weights in batches)
 
 
 class Subsample:
@@ -34,9 +36,9 @@ class Subsample:
 
     def __init__(self, size: int, threshold: float = 0.0) -> None:
         self.size, self.threshold, self.seen = size, threshold, 0
-        self._parts: list[Rows] = []
+        self._parts: list[NoisyRows] = []
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: NoisyRows) -> None:
         self.seen += len(rows.y)
         self._parts.append(rows.take(np.flatnonzero(rows.weights > self.threshold * rows.noise)))
         if sum(len(part.y) for part in self._parts) > 1.5 * self.size:
@@ -49,7 +51,7 @@ class Subsample:
             for k, own in enumerate(priorities):
                 self._parts[k] = self._parts[k].take(np.flatnonzero(own > self.threshold))
 
-    def rows(self) -> Rows:
+    def rows(self) -> NoisyRows:
         """Weighted to stand for the whole, with their noise spread over its range again."""
         self._trim()
         self._parts = [kept := joined(self._parts)]

@@ -54,7 +54,7 @@ class Smooth(Estimator):
         """A value per row."""
         raise NotImplementedError
 
-    def point(self, design: PyTree, theta: Array, rows: Rows) -> newton.Point:
+    def point(self, design: PyTree, theta: Array, rows: Rows) -> newton.Quadratic:
         raise NotImplementedError
 
     def first(self, design: PyTree, rows: Rows) -> Array:
@@ -146,14 +146,14 @@ class Smooth(Estimator):
         solution = Solution(coef, None, loss, minimum.optimality, minimum.iterations, status, dropped)
         return invalidate(solution, ~minimum.is_finite, Status.INVALID_START)
 
-    def bread(self, point: newton.Point, held: Array) -> Array:
+    def bread(self, point: newton.Quadratic, held: Array) -> Array:
         """A root of the inverse Hessian, which is zero along the axes that are held or flat."""
         xp, fixed = namespace(point.hessian), constant(point)
         axes = newton.Axes.of(fixed.hessian, fixed.scale, held)
         root = xp.where(axes.is_flat[None], 0, axes.directions / absolute(axes.curvatures[None]) ** 0.5)
         return root if xp is np else renormalized(root, root.T @ point.hessian @ root)
 
-    def from_scores(self, scores: Array, point: newton.Point, basis: Array, rows: Rows) -> Linearization:
+    def from_scores(self, scores: Array, point: newton.Quadratic, basis: Array, rows: Rows) -> Linearization:
         """Where the loss has no one index, each row's `(p,)` score stands for its regressors."""
         xp, weights, counts = namespace(scores, basis), rows.weights, rows.observations
         # Inference judges rounding by the residuals, so they get the size that least squares would give them.

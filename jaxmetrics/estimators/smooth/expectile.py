@@ -3,7 +3,7 @@
 import dataclasses
 
 from jaxmetrics.estimators.contract import Finish, Rows
-from jaxmetrics.estimators.smooth.index import Derivatives, Design, IndexLoss
+from jaxmetrics.estimators.smooth.index import Derivatives, IndexLoss, Orthonormalized
 from jaxmetrics.estimators.solution import Solution
 from jaxmetrics.losses import asymmetry, expectile_rows
 from jaxmetrics.runtime.batching import map_each
@@ -23,13 +23,13 @@ class Expectile(IndexLoss):
         side = asymmetry(resid, self.tau)
         return Derivatives.in_index(side * resid**2, -2 * side * resid, 2 * side)
 
-    def complete(self, design: Design, rows: Rows, finish: Finish | None) -> Solution:
+    def complete(self, design: Orthonormalized, rows: Rows, finish: Finish | None) -> Solution:
         if self.tau.ndim:
             return map_each(_at_level, self.tau, self, design, rows, finish)
         return super().complete(design, rows, finish)
 
 
 def _at_level(
-    tau: Array, estimator: Expectile, design: Design, rows: Rows, finish: Finish | None
+    tau: Array, estimator: Expectile, design: Orthonormalized, rows: Rows, finish: Finish | None
 ) -> Solution:
     return dataclasses.replace(estimator, tau=tau).complete(design, rows, finish)

@@ -7,7 +7,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxmetrics.estimators.contract import Rows
-from jaxmetrics.estimators.smooth.index import Derivatives, Design, IndexLoss
+from jaxmetrics.estimators.smooth.index import Derivatives, IndexLoss, Orthonormalized
 from jaxmetrics.losses import huber_rows
 from jaxmetrics.runtime.arguments import absolute, checked, namespace, shaped
 from jaxmetrics.runtime.control_flow import while_loop
@@ -59,7 +59,7 @@ class Huber(IndexLoss):
         scale, least = _scales(index, rows)
         return dataclasses.replace(self, scale=namespace(index).where(scale <= 2 * least, 0, scale))
 
-    def search(self, design: Design, rows: Rows) -> newton.Minimum:
+    def search(self, design: Orthonormalized, rows: Rows) -> newton.Minimum:
         """The fit and its scale are piecewise linear in the scale that is tried, which suits the secant."""
         start = self.first(design, rows)
         xp, tolerance = namespace(start), float(np.finfo(start.dtype).eps) ** 0.65

@@ -72,7 +72,7 @@ def _forward(function: Callable[[Array], tuple], at: Array) -> tuple:
     return jax.vmap(lambda move: along((move,))[1:], out_axes=(0, None))(jnp.eye(len(at), dtype=at.dtype))
 
 
-class Design(NamedTuple):
+class Orthonormalized(NamedTuple):
     columns: Array
     """`(X @ basis).T`."""
     basis: Array
@@ -107,7 +107,7 @@ def _sums(columns: Array, weights: Array, found: Derivatives) -> tuple[Array, ..
 
 def _point(
     theta: Array, columns: Array, weights: Array, derivatives: Callable[[slice], Derivatives]
-) -> newton.Point:
+) -> newton.Quadratic:
     xp, p = namespace(columns, weights, theta), len(columns)
     spans = row_blocks(len(weights), p) if xp is np else [slice(None)]
     parts = (_sums(columns[:, span], weights[span], derivatives(span)) for span in spans)
@@ -116,7 +116,7 @@ def _point(
     )
     spread = xp.concatenate([xp.full(p, squares[0]), squares[1:] * total])
     typical = xp.maximum(spread / nonzero_or_one(size), xp.where(xp.arange(len(theta)) < p, bend / total, 0))
-    return newton.Point(theta, loss, size, gradient, hessian, spread, typical)
+    return newton.Quadratic(theta, loss, size, gradient, hessian, spread, typical)
 
 
 def _on_rows(whole: Derivatives) -> Callable[[slice], Derivatives]:
@@ -157,7 +157,7 @@ class IndexLoss(Smooth):
         """The first values of the extra parameters."""
         return np.zeros(0)
 
-    def prepare(self, x: Regressors, weights: Array, factor: Factor | None = None) -> Design:
+    def prepare(self, x: Regressors, weights: Array, factor: Factor | None = None) -> Orthonormalized:
         factor = factorize(x.X, weights) if factor is None else factor
         xp, basis = namespace(x.X, weights), factor.basis
         if self.bounds is not None:
@@ -166,21 +166,21 @@ class IndexLoss(Smooth):
             scales = xp.ldexp(xp.ones_like(basis[0]), -xp.frexp(factor.lengths)[1])
             free = factorize(xp.where((bounded | factor.dropped)[None], 0, x.X), weights)
             basis = free.basis + xp.diag(xp.where(bounded, scales, 0))
-        return Design(basis.T @ x.X.T, basis, factor)
+        return Orthonormalized(basis.T @ x.X.T, basis, factor)
 
-    def _index(self, design: Design, theta: Array, rows: Rows, span: slice = slice(None)) -> Array:
+    def _index(self, design: Orthonormalized, theta: Array, rows: Rows, span: slice = slice(None)) -> Array:
         return _with_offset(theta[: len(design.basis)] @ design.columns[:, span], rows.x.offset, span)
 
-    def losses(self, design: Design, theta: Array, rows: Rows) -> Array:
+    def losses(self, design: Orthonormalized, theta: Array, rows: Rows) -> Array:
         return self.loss(self._index(design, theta, rows), rows.y, theta[len(design.basis) :])
 
-    def at(self, design: Design, theta: Array, rows: Rows) -> Self:
+    def at(self, design: Orthonormalized, theta: Array, rows: Rows) -> Self:
         return self.given(self._index(design, theta, rows), rows)
 
     def _derivatives(self, index: Array, y: Array, extra: Array) -> Derivatives:
         return Derivatives(*map(namespace(index).asarray, self.derivatives(index, y, extra)))
 
-    def point(self, design: Design, theta: Array, rows: Rows) -> newton.Point:
+    def point(self, design: Orthonormalized, theta: Array, rows: Rows) -> newton.Quadratic:
         def on(span: slice) -> Derivatives:
             return self._derivatives(
                 self._index(design, theta, rows, span), rows.y[span], theta[len(design.basis) :]
@@ -190,19 +190,19 @@ class IndexLoss(Smooth):
             theta, design.columns, rows.weights, on if self.takes_blocks else _on_rows(on(slice(None)))
         )
 
-    def coefficients(self, design: Design, theta: Array) -> Array:
+    def coefficients(self, design: Orthonormalized, theta: Array) -> Array:
         p = len(design.basis)
         return namespace(theta).concatenate([design.basis @ theta[:p], theta[p:]])
 
-    def collinear(self, design: Design) -> Array:
+    def collinear(self, design: Orthonormalized) -> Array:
         return namespace(design.basis).pad(design.factor.dropped, (0, len(self.extra)))
 
-    def projected(self, design: Design, index: Array, rows: Rows) -> Array:
+    def projected(self, design: Orthonormalized, index: Array, rows: Rows) -> Array:
         """The `theta` that comes nearest to an index."""
         xp, target = namespace(index), index if rows.x.offset is None else index - rows.x.offset
         return xp.concatenate([design.columns @ (rows.weights * target), self.extra.astype(index.dtype)])
 
-    def first(self, design: Design, rows: Rows) -> Array:
+    def first(self, design: Orthonormalized, rows: Rows) -> Array:
         if self.start is None:
             return self.projected(design, self.guess(rows), rows)
         xp, coef, p = namespace(rows.y), flattened(self.start), len(design.basis)
@@ -211,13 +211,13 @@ class IndexLoss(Smooth):
         invertible = design.basis + xp.diag(design.factor.dropped.astype(coef.dtype))
         return xp.concatenate([xp.linalg.solve(invertible, coef[:p]), coef[p:]])
 
-    def limits(self, design: Design, theta: Array) -> tuple[Array, Array]:
+    def limits(self, design: Orthonormalized, theta: Array) -> tuple[Array, Array]:
         xp, dropped = namespace(theta), self.collinear(design)
         lower, upper = self.bounds or (xp.full_like(theta, -np.inf), xp.full_like(theta, np.inf))
         scales = xp.pad(nonzero_or_one(design.basis.diagonal()), (0, len(self.extra)), constant_values=1)
         return xp.where(dropped, 0, lower / constant(scales)), xp.where(dropped, 0, upper / constant(scales))
 
-    def search(self, design: Design, rows: Rows) -> newton.Minimum:
+    def search(self, design: Orthonormalized, rows: Rows) -> newton.Minimum:
         """Tall data on the host starts from the fit to some of its rows."""
         start, (p, n) = self.first(design, rows), design.columns.shape
         if (
@@ -237,7 +237,7 @@ class IndexLoss(Smooth):
         return self.descend(design, start, rows)
 
     @compiled_off_host
-    def linearize(self, design: Design, coef: Array, rows: Rows) -> Linearization:
+    def linearize(self, design: Orthonormalized, coef: Array, rows: Rows) -> Linearization:
         (X, offset), weights, xp, p = rows.x, rows.weights, namespace(rows.y), len(design.basis)
         index, held = _with_offset(X @ coef[:p], offset), self.collinear(design) | self.held(coef)
         found = self.given(index, rows)._derivatives(index, rows.y, coef[p:])

@@ -12,7 +12,7 @@ from jaxmetrics.estimators.functions.row_wise import gathers_rows
 from jaxmetrics.estimators.linearization import Linearization
 from jaxmetrics.estimators.parameters import flattened, shaped_like
 from jaxmetrics.estimators.smooth.base import Smooth, masked
-from jaxmetrics.estimators.smooth.index import Derivatives, Design, IndexLoss
+from jaxmetrics.estimators.smooth.index import Derivatives, IndexLoss, Orthonormalized
 from jaxmetrics.runtime.arguments import namespace, nonzero_or_one
 from jaxmetrics.runtime.control_flow import compiled_off_host
 from jaxmetrics.runtime.types import Array, PyTree
@@ -38,7 +38,7 @@ class AnyLoss(Smooth):
         return self.function(shaped_like(self.start, theta), (rows.x, rows.y)).astype(theta.dtype)
 
     @jax.jit
-    def _with_scores(self, theta: Array, rows: Rows) -> tuple[newton.Point, Array]:
+    def _with_scores(self, theta: Array, rows: Rows) -> tuple[newton.Quadratic, Array]:
         def total(theta: Array) -> tuple[Array, Array]:
             values = masked(self.losses(None, theta, rows), rows.weights)
             return rows.weights @ values, values
@@ -49,11 +49,11 @@ class AnyLoss(Smooth):
         (hessian, scores), (gradient, values) = jax.jacfwd(first_order, has_aux=True)(theta)
         size, spread = rows.weights @ abs(values), rows.weights.sum() * (rows.weights @ scores**2)
         loss, symmetric = rows.weights @ values, (hessian + hessian.T) / 2
-        return newton.Point(
+        return newton.Quadratic(
             theta, loss, size, gradient, symmetric, spread, spread / nonzero_or_one(size)
         ), scores
 
-    def point(self, design: None, theta: Array, rows: Rows) -> newton.Point:
+    def point(self, design: None, theta: Array, rows: Rows) -> newton.Quadratic:
         return jax.tree.map(namespace(theta).asarray, _point(self, theta, rows))
 
     def first(self, design: None, rows: Rows) -> Array:
@@ -72,7 +72,7 @@ class AnyLoss(Smooth):
 
 
 @jax.jit
-def _point(estimator: AnyLoss, theta: Array, rows: Rows) -> newton.Point:
+def _point(estimator: AnyLoss, theta: Array, rows: Rows) -> newton.Quadratic:
     return estimator._with_scores(theta, rows)[0]
 
 
@@ -138,7 +138,7 @@ class LossOfFitted(IndexLoss):
     def derivatives(self, index: Array, y: Array, extra: Array) -> Derivatives:
         return row_derivatives(self.function, index, y, extra)
 
-    def first(self, design: Design, rows: Rows) -> Array:
+    def first(self, design: Orthonormalized, rows: Rows) -> Array:
         """The index may not be on the outcome's scale, so zero competes with the mean and least squares."""
         if self.start is not None:
             return super().first(design, rows)

@@ -1,7 +1,7 @@
 """Several fits of one formula, with their results as frames."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -180,8 +180,8 @@ class Batch:
         self,
         variables: str | Sequence[str] | None = None,
         *,
-        at: Any = None,
-        change: Any = None,
+        at: Mapping[str, object] | Literal["mean"] | None = None,
+        change: Sequence[object] | None = None,
         level: float = 0.95,
     ) -> pd.DataFrame:
         """`Fit.slopes` in each fit."""

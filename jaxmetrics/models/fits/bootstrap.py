@@ -51,7 +51,7 @@ def choose_scheme(
         raise InputError(
             "each grouping needs at least two clusters, and the wild bootstrap takes one grouping"
         )
-    by = f" by {' and '.join(columns)}" * bool(columns)
+    by = f" by {' and '.join(columns)}" if columns else ""
     return Scheme(kind, sample.counts, sample.has_frequencies, clusters), kind + by
 
 

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from jaxmetrics.core import Status
-from jaxmetrics.data.formulas.columns import Rows
+from jaxmetrics.data.formulas.columns import RowChoice
 from jaxmetrics.data.formulas.frames import Frame
 from jaxmetrics.data.problem import side_design
 from jaxmetrics.data.sample import checked_weights
+from jaxmetrics.data.types import Column
 from jaxmetrics.estimators.linearization import Linearization
 from jaxmetrics.inference import diagnostics
 from jaxmetrics.inference.hypotheses import HypothesisTest
@@ -58,7 +59,7 @@ class LeastSquaresFit(SandwichFit):
     def _statistics(self) -> dict[str, Cell]:
         return super()._statistics() | {"Residual SE": Figure(readable(self.sigma))}
 
-    def _error_variance(self, frame: Frame, rows: Rows, weights: Any) -> Any:
+    def _error_variance(self, frame: Frame, rows: RowChoice, weights: Any) -> Any:
         """Of a new outcome about its mean."""
         weighting = self._problem.sample.weighting
         if weights is None and (weighting is None or weighting.frequencies):
@@ -115,13 +116,15 @@ class LeastSquaresFit(SandwichFit):
             raise InputError("tests of serial correlation need one observation per row, not freq_weights")
         return self._options.timeline.overridden(time, unit).periods(self._problem.sample, reach)
 
-    def breusch_godfrey(self, order: int = 1, *, time: Any = None, unit: Any = None) -> HypothesisTest:
+    def breusch_godfrey(
+        self, order: int = 1, *, time: Column | None = None, unit: Column | None = None
+    ) -> HypothesisTest:
         """The LM test of no serial correlation up to `order`. `time` and `unit` default to the fit's."""
         order = checked_count("order", order, 1)
         return diagnostics.breusch_godfrey(self._tested, self._periods(order, time, unit), order)
 
     def durbin_watson(
-        self, alternative: str = "greater", *, time: Any = None, unit: Any = None
+        self, alternative: str = "greater", *, time: Column | None = None, unit: Column | None = None
     ) -> HypothesisTest:
         """Against first-order correlation that is `"greater"` than zero, `"less"` or `"two-sided"`."""
         return diagnostics.durbin_watson(self._tested, self._periods(1, time, unit), alternative)

@@ -1,16 +1,17 @@
 """What a model's estimates imply for values of the regressors: predictions and slopes."""
 
 import warnings
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from jaxmetrics.data.formulas.columns import Columns, Rows, gaps, inputs_on_rows, rows_where
+from jaxmetrics.data.formulas.columns import Columns, RowChoice, gaps, inputs_on_rows, rows_where
 from jaxmetrics.data.formulas.frames import Frame
 from jaxmetrics.data.formulas.terms import term_index
 from jaxmetrics.data.formulas.variables import read_inputs
+from jaxmetrics.data.types import Column, DataLike
 from jaxmetrics.inference.differences import ACCURACY
 from jaxmetrics.inference.hypotheses import t_table
 from jaxmetrics.models.fits.estimates import Estimates
@@ -28,8 +29,8 @@ class Predictor(Estimates):
         self,
         variables: str | Sequence[str] | None = None,
         *,
-        at: Any = None,
-        change: Any = None,
+        at: Mapping[str, object] | Literal["mean"] | None = None,
+        change: Sequence[object] | None = None,
         level: float = 0.95,
     ) -> pd.DataFrame:
         """Marginal effects on the outcome as the formula writes it, as weighted averages over the sample.
@@ -59,7 +60,7 @@ class Predictor(Estimates):
             table = pd.concat([pd.DataFrame([e.at for e in found]), table], axis=1)
         return table.set_axis(term_index(e.label for e in found))
 
-    def _error_variance(self, frame: Frame, rows: Rows, weights: Any) -> Any:
+    def _error_variance(self, frame: Frame, rows: RowChoice, weights: Any) -> Any:
         raise InputError('this model has no prediction interval; use interval="confidence"')
 
     def _predicted(self, columns: Columns, n: int) -> Linearized:
@@ -70,7 +71,12 @@ class Predictor(Estimates):
         return np.where(unknown, np.nan, values), gradients
 
     def predict(
-        self, new_data: Any = None, interval: str | None = None, *, level: float = 0.95, weights: Any = None
+        self,
+        new_data: DataLike | None = None,
+        interval: str | None = None,
+        *,
+        level: float = 0.95,
+        weights: Column | None = None,
     ) -> Any:
         """The mean at each row of `new_data`, or of the sample. A row with a gap gives NaN.
 

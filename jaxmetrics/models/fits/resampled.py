@@ -2,13 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxmetrics.data.formulas.terms import canonical
 from jaxmetrics.data.problem import Problem
+from jaxmetrics.data.types import SomeColumns
 from jaxmetrics.data.vcov import VcovOptions
 from jaxmetrics.estimators.fitting import quietly, warn_of_failure
 from jaxmetrics.inference.resampling import Separately, fewest_to_flip, resample
@@ -87,7 +87,7 @@ class Resampled:
         *,
         seed: int = 0,
         method: str | None = None,
-        cluster: Any = None,
+        cluster: SomeColumns | None = None,
         block: int | None = None,
         chunk_size: int | None = None,
         progress: bool = True,

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from jaxmetrics.data.types import Column, SomeColumns
 from jaxmetrics.data.vcov import Described, VcovOptions
 from jaxmetrics.estimators.linearization import Linearization
 from jaxmetrics.models.fits.fit import Fit
@@ -94,10 +95,10 @@ class SandwichFit(Collinear, Fit):
         self,
         vcov: str | None = None,
         *,
-        cluster: Any = None,
+        cluster: SomeColumns | None = None,
         lags: int | None = None,
-        time: Any = None,
-        unit: Any = None,
+        time: Column | None = None,
+        unit: Column | None = None,
     ) -> Self:
         """The same estimates with another covariance. `time` and `unit` stay unless they are given."""
         return self._with_options(

@@ -105,7 +105,7 @@ class Several(Batch, Resampled):
             self._headings(),
         )
         first, fits = self._fits[0], {headings[k]: self._fits[k] for k in shown}
-        columns = [estimates.Column(name, "", fit._shown(), {}) for name, fit in fits.items()]
+        columns = [estimates.FitColumn(name, "", fit._shown(), {}) for name, fit in fits.items()]
         table = estimates.side_by_side(
             columns, self._names, {}, None, True, f"{self._title}: {first.formula}"
         )

@@ -13,6 +13,7 @@ from jaxmetrics.data.formulas.snapshots import copying_options
 from jaxmetrics.data.formulas.terms import positions_of
 from jaxmetrics.data.lags import declare_time
 from jaxmetrics.data.problem import linear_problem
+from jaxmetrics.data.types import Column, DataLike, SomeColumns
 from jaxmetrics.data.vcov import VcovOptions
 from jaxmetrics.estimators.ols import regress
 from jaxmetrics.inference.selection import plug_in_support
@@ -121,15 +122,15 @@ class DoubleSelectionFit(LinearRefitting):
 @copying_options
 def double_selection(
     formula: str,
-    data: Any,
+    data: DataLike,
     treatment: str | Sequence[str],
     *,
     keep: str | Sequence[str] = (),
-    weights: Any = None,
+    weights: Column | None = None,
     vcov: str = "HC1",
-    cluster: Any = None,
-    time: Any = None,
-    unit: Any = None,
+    cluster: SomeColumns | None = None,
+    time: Column | None = None,
+    unit: Column | None = None,
 ) -> DoubleSelectionFit:
     """Keep each control that a LASSO finds for the outcome or for a treatment, then run OLS.
 

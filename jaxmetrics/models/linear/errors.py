@@ -9,7 +9,7 @@ import pandas as pd
 
 from jaxmetrics.core import AR, ErrorStructure, Heteroskedastic, Omega, RandomEffects
 from jaxmetrics.data.formulas.columns import (
-    Rows,
+    RowChoice,
     gaps,
     inputs_on_rows,
     is_numeric,
@@ -76,7 +76,7 @@ class Binding:
         """The parameters, as users see them."""
         return dict(estimated)
 
-    def variance(self, ready: Any, frame: Frame, rows: Rows) -> Any:
+    def variance(self, ready: Any, frame: Frame, rows: RowChoice) -> Any:
         """Of the errors of new rows, over `sigma^2`."""
         raise InputError("a prediction interval needs the new rows' variances: give weights=1 / variance")
 
@@ -108,7 +108,7 @@ class _KnownBinding(Binding):
             else "Omega given"
         )
 
-    def variance(self, ready: Any, frame: Frame, rows: Rows) -> Any:
+    def variance(self, ready: Any, frame: Frame, rows: RowChoice) -> Any:
         if isinstance(omega := self.errors.omega, str) and omega in frame.names:
             return numbers(omega, frame[omega])[rows]
         return super().variance(ready, frame, rows)
@@ -137,7 +137,7 @@ class _VarianceFormulaBinding(Binding):
             "gamma": pd.Series(np.array(ready.gamma, float), term_index(self._design.names), name="gamma")
         }
 
-    def variance(self, ready: Any, frame: Frame, rows: Rows) -> Any:
+    def variance(self, ready: Any, frame: Frame, rows: RowChoice) -> Any:
         inputs, variances = read_inputs(frame, self._design.variables), np.full(len(frame), np.nan)
         known = rows_where(~gaps(inputs.values(), len(frame)))
         if n := len(variances[known]):
@@ -163,7 +163,7 @@ class _GroupVarianceBinding(Binding):
     def report(self, ready: Any, estimated: Mapping[str, Any]) -> dict[str, Any]:
         return {"variances": pd.Series(np.array(ready.variances, float), self._labels, name="variances")}
 
-    def variance(self, ready: Any, frame: Frame, rows: Rows) -> Any:
+    def variance(self, ready: Any, frame: Frame, rows: RowChoice) -> Any:
         if not isinstance(self.errors.group, str):
             return super().variance(ready, frame, rows)
         groups = on_rows(frame[self.errors.group], rows)
@@ -207,7 +207,7 @@ class _ARBinding(Binding):
         )
         return {"rho": rho if ready.order > 1 else float(rho[1])}
 
-    def variance(self, ready: Any, frame: Frame, rows: Rows) -> Any:
+    def variance(self, ready: Any, frame: Frame, rows: RowChoice) -> Any:
         return ready.variance()
 
 
@@ -225,7 +225,7 @@ class _RandomEffectsBinding(Binding):
         variances = {name: float(getattr(ready, name)) for name in ("sigma2_unit", "sigma2_error")}
         return variances | {"theta": theta if np.ptp(sizes) else float(theta.iloc[0])}
 
-    def variance(self, ready: Any, frame: Frame, rows: Rows) -> Any:
+    def variance(self, ready: Any, frame: Frame, rows: RowChoice) -> Any:
         return 1 + ready.variance_ratio()
 
 

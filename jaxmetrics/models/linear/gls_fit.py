@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from jaxmetrics.core import AR, ErrorStructure, Heteroskedastic, RandomEffects, Status
-from jaxmetrics.data.formulas.columns import Rows
+from jaxmetrics.data.formulas.columns import RowChoice
 from jaxmetrics.data.formulas.frames import Frame
 from jaxmetrics.data.sample import Sample
 from jaxmetrics.data.vcov import Described, VcovOptions
@@ -44,7 +44,9 @@ def _listed(value: Any) -> str:
     if isinstance(value, pd.Series | dict):
         return ", ".join(f"{key}: {_listed(entry)}" for key, entry in value.items())
     leaves = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(value)])
-    return ", ".join(f"{leaf:.4g}" for leaf in leaves[:_MOST_LISTED]) + ", ..." * (len(leaves) > _MOST_LISTED)
+    return ", ".join(f"{leaf:.4g}" for leaf in leaves[:_MOST_LISTED]) + (
+        ", ..." if len(leaves) > _MOST_LISTED else ""
+    )
 
 
 def weighed(array: np.ndarray, sample: Sample) -> np.ndarray:
@@ -93,13 +95,13 @@ class GLSFit(LinearFit):
 
     def _facts(self) -> list[tuple[str, str]]:
         steps = f"; {self.iterations} iterations" if self._errors.iterate else "; two steps"
-        facts = [("Errors", self._binding.describe() + steps * bool(self.iterations))]
+        facts = [("Errors", self._binding.describe() + (steps if self.iterations else ""))]
         return facts + [(name, _listed(value)) for name, value in self._parameters.items()] + super()._facts()
 
     def _notes(self) -> list[str]:
         lost = len(self._X) - self.nobs
-        return super()._notes() + [f"Whitening loses {lost:,} row(s), which leaves {self.nobs:,}."] * bool(
-            lost
+        return super()._notes() + (
+            [f"Whitening loses {lost:,} row(s), which leaves {self.nobs:,}."] if lost else []
         )
 
     def _statistics(self) -> dict[str, Cell]:
@@ -110,7 +112,7 @@ class GLSFit(LinearFit):
         numbers = {name: value for name, value in self._parameters.items() if isinstance(value, float)}
         return renamed | {name: Figure(readable(value)) for name, value in numbers.items()}
 
-    def _error_variance(self, frame: Frame, rows: Rows, weights: Any) -> Any:
+    def _error_variance(self, frame: Frame, rows: RowChoice, weights: Any) -> Any:
         if weights is not None and not self._problem.sample.weighting:
             return super()._error_variance(frame, rows, weights)
         return super()._error_variance(frame, rows, weights) * self._binding.variance(

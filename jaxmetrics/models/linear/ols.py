@@ -1,7 +1,7 @@
 """Least squares from a formula."""
 
 import dataclasses
-from typing import Any
+from typing import Unpack, overload
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +13,7 @@ from jaxmetrics.data.formulas.snapshots import copying_options
 from jaxmetrics.data.lags import declare_time
 from jaxmetrics.data.problem import Problem
 from jaxmetrics.data.stream import Stream
+from jaxmetrics.data.types import Column, DataLike, Keywords, SomeColumns
 from jaxmetrics.data.vcov import VcovOptions
 from jaxmetrics.estimators.contract import Rows
 from jaxmetrics.estimators.linearization import Linearization
@@ -21,6 +22,7 @@ from jaxmetrics.inference.diagnostics import null_residuals, r_squared
 from jaxmetrics.models.fits.mean import LinearMean
 from jaxmetrics.models.linear.fit import LinearFit
 from jaxmetrics.models.methods.fitting import fit_formula, frame_of
+from jaxmetrics.models.methods.grouped import Grouped
 from jaxmetrics.models.methods.method import Cells, Figures, Method, droppable
 from jaxmetrics.runtime.faults import InputError
 from jaxmetrics.runtime.types import Array
@@ -70,21 +72,25 @@ class _LeastSquares(Method):
         return self.fit(problem, stream.design, X)
 
 
+@overload
+def ols(formula: str, data: DataLike, *, by: None = None, **options: Unpack[Keywords]) -> LinearFit: ...
+@overload
+def ols(formula: str, data: DataLike, *, by: SomeColumns, **options: Unpack[Keywords]) -> Grouped: ...
 @copying_options
 def ols(
     formula: str,
-    data: Any,
+    data: DataLike,
     *,
-    weights: Any = None,
-    freq_weights: Any = None,
+    weights: Column | None = None,
+    freq_weights: Column | None = None,
     vcov: str | None = None,
-    cluster: Any = None,
+    cluster: SomeColumns | None = None,
     lags: int | None = None,
-    time: Any = None,
-    unit: Any = None,
-    by: Any = None,
+    time: Column | None = None,
+    unit: Column | None = None,
+    by: SomeColumns | None = None,
     progress: bool = True,
-) -> Any:
+) -> LinearFit | Grouped:
     """Minimise `sum w (y - X b)^2` over the rows that have no missing value.
 
     Args:

@@ -16,7 +16,7 @@ from jaxmetrics.data.formulas.frames import Frame
 from jaxmetrics.data.formulas.functions import callers_names
 from jaxmetrics.data.formulas.labels import sorted_levels
 from jaxmetrics.data.formulas.variables import Variable, read_inputs
-from jaxmetrics.data.problem import Problem, outcome_values, pose
+from jaxmetrics.data.problem import Problem, outcome_values, read_problem
 from jaxmetrics.estimators.fitting import quietly, warn_of_failure
 from jaxmetrics.models.methods.method import Cells, Figures, Method
 from jaxmetrics.runtime.faults import InputError, UnknownNameError
@@ -86,7 +86,7 @@ def group_labels(keys: Sequence[pd.Series], n: int) -> tuple[np.ndarray, pd.Inde
     return numbers, pd.MultiIndex(labels, np.unravel_index(cells, shape), names=[key.name for key in keys])
 
 
-def pose_cells(
+def lay_out_cells(
     method: Method, frame: Frame, parsed: Parsed, weights: Any, freq_weights: Any, keys: Sequence[pd.Series]
 ) -> Layout:
     caller, (codes, groups) = callers_names(), group_labels(keys, len(frame))
@@ -98,7 +98,7 @@ def pose_cells(
 
     def block(members: list[int]) -> Block:
         first, needed = parsed._replace(outcome=parsed.outcomes[members[0]]), [*method.needed(frame), *keys]
-        problem, design, encoded = pose(
+        problem, design, encoded = read_problem(
             method.formula, frame, first, weights, freq_weights, method.options, needed
         )
         rows = problem.sample.rows
@@ -207,8 +207,8 @@ def fit_all(layout: Layout, progress: bool, earlier: Results | None = None) -> R
     if results.reasons:
         cell, reason = next(iter(results.reasons.items()))
         outcome, group = divmod(cell, len(layout.groups))
-        labels = [layout.outcomes[outcome]] * (len(layout.outcomes) > 1)
-        labels += [f"{' and '.join(layout.by)} {layout.groups.tolist()[group]!r}"] * bool(layout.by)
+        labels = [layout.outcomes[outcome]] if len(layout.outcomes) > 1 else []
+        labels += [f"{' and '.join(layout.by)} {layout.groups.tolist()[group]!r}"] if layout.by else []
         example = f"For {', '.join(labels)}: {reason}"
         if (results.status == Status.INVALID_INPUT).all():
             raise InputError(f"none of the {len(results.status):,} fits could be made. {example}")

@@ -5,14 +5,14 @@ from typing import Any
 
 from jaxmetrics.data.formulas.frames import Frame, is_lazy
 from jaxmetrics.data.lags import declare_time
-from jaxmetrics.data.problem import checked_outcome, pose, reserved_names
+from jaxmetrics.data.problem import checked_outcome, read_problem, reserved_names
 from jaxmetrics.data.source import Source
 from jaxmetrics.data.stream import open_stream
 from jaxmetrics.data.types import Column, DataLike, SomeColumns
 from jaxmetrics.data.vcov import VcovOptions
 from jaxmetrics.estimators.fitting import quietly
 from jaxmetrics.models.fits.estimates import warned
-from jaxmetrics.models.methods.by_group import fit_all, pose_cells
+from jaxmetrics.models.methods.by_group import fit_all, lay_out_cells
 from jaxmetrics.models.methods.grouped import Grouped
 from jaxmetrics.models.methods.method import Method
 from jaxmetrics.runtime.faults import InputError
@@ -44,9 +44,9 @@ def fit_formula(
             result = method.fit_stream(stream)
         return warned(result)
     if is_batch:
-        cells = pose_cells(method, frame, parsed, weights, freq_weights, keys)
+        cells = lay_out_cells(method, frame, parsed, weights, freq_weights, keys)
         return Grouped(cells, fit_all(cells, progress))
-    problem, design, encoded = pose(
+    problem, design, encoded = read_problem(
         method.formula, frame, parsed, weights, freq_weights, method.options, needed
     )
     return method.fit_sample(problem, design, encoded)

@@ -16,6 +16,7 @@ from jaxmetrics.data.formulas.frames import Frame
 from jaxmetrics.data.formulas.labels import level_label
 from jaxmetrics.data.formulas.terms import canonical, term_index
 from jaxmetrics.data.formulas.variables import read_inputs
+from jaxmetrics.data.types import DataLike
 from jaxmetrics.estimators.fitting import quietly
 from jaxmetrics.inference.hypotheses import t_table
 from jaxmetrics.models.fits.batch import Batch, crossed, locate
@@ -247,7 +248,7 @@ class Grouped(Batch):
     def resid(self) -> Any:
         return self._in_sample("resid")
 
-    def predict(self, new_data: Any = None) -> Any:
+    def predict(self, new_data: DataLike | None = None) -> Any:
         """Like `fitted`, for new rows. They need the `by` columns."""
         if new_data is None:
             return self._in_sample("estimate")
@@ -268,7 +269,7 @@ class Grouped(Batch):
         shown, columns = np.flatnonzero(self._standing())[:_MOST_COLUMNS], self._columns()
         headings, nobs = self._headings(), self._results.figures["nobs"].ravel()
         fits = [
-            estimates.Column(
+            estimates.FitColumn(
                 headings[k],
                 "",
                 pd.DataFrame({name: values[k] for name, values in columns.items()}, self._names),
@@ -280,7 +281,7 @@ class Grouped(Batch):
         table = estimates.side_by_side(fits, self._names, {}, None, bool(covariance), title)
         facts = {
             "Observations": sample.describe() * (len(layout.blocks) == 1),
-            "Groups": f"{len(layout.groups):,}, by {' and '.join(layout.by)}" * bool(layout.by),
+            "Groups": (f"{len(layout.groups):,}, by {' and '.join(layout.by)}" if layout.by else ""),
             "Covariance": covariance,
         }
         recoded = np.sum(~self._results.regular & (self._results.status == Status.CONVERGED))
@@ -297,7 +298,8 @@ class Grouped(Batch):
             table,
             header=[[", ".join(self._index.names), *table.header[0][1:]]],
             facts=[fact for fact in facts.items() if fact[1]],
-            notes=[*table.notes] * bool(covariance) + [note for note, applies in notes.items() if applies],
+            notes=([*table.notes] if covariance else [])
+            + [note for note, applies in notes.items() if applies],
         )
 
     def plot(self, term: str | None = None, *, level: float = 0.95, ax: Any = None) -> Any:

@@ -209,7 +209,7 @@ class NonlinearFit(LeastSquaresFit):
         return "NLS"
 
     def _facts(self) -> list[tuple[str, str]]:
-        starts = f"; {self.reached} of {self.starts} starts reached this fit" * (self.starts > 1)
+        starts = f"; {self.reached} of {self.starts} starts reached this fit" if self.starts > 1 else ""
         tests = [
             (f"No threshold {name}", f"sup-LM = {null.test.statistic:.3f}, p = {null.test.pvalue:.3g}")
             for name, null in self._absences.items()
@@ -229,9 +229,8 @@ class NonlinearFit(LeastSquaresFit):
             )
         status = Status(int(self._found.solution.status))
         advice = (
-            "Raise max_steps. " * (status == Status.MAX_ITERATIONS)
-            + "The best fit may lie at infinity; try bounds."
-        )
+            "Raise max_steps. " if status == Status.MAX_ITERATIONS else ""
+        ) + "The best fit may lie at infinity; try bounds."
         return status, f"The solver did not converge ({status.name}). {advice}"
 
     def _notes(self) -> list[str]:

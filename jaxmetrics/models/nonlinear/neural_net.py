@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -14,6 +15,7 @@ from jaxmetrics.data.formulas.frames import Frame
 from jaxmetrics.data.formulas.snapshots import copying_options
 from jaxmetrics.data.lags import declare_time
 from jaxmetrics.data.problem import linear_problem
+from jaxmetrics.data.types import Column, DataLike
 from jaxmetrics.data.vcov import VcovOptions
 from jaxmetrics.models.nonlinear.mean import NonlinearMean, OnVector
 from jaxmetrics.models.nonlinear.network import Scaled, mean_and_starts
@@ -21,6 +23,7 @@ from jaxmetrics.models.nonlinear.network_fit import NetworkFit
 from jaxmetrics.models.nonlinear.parameters import Parameters
 from jaxmetrics.runtime.arguments import checked_count
 from jaxmetrics.runtime.faults import InputError
+from jaxmetrics.runtime.types import PyTree
 
 _DECAY_TIMES_ROWS = 0.02
 
@@ -28,20 +31,20 @@ _DECAY_TIMES_ROWS = 0.02
 @copying_options
 def neural_net(
     formula: str,
-    data: Any,
+    data: DataLike,
     hidden: int | Sequence[int] = 8,
     *,
-    activation: Any = "tanh",
+    activation: str | Callable[[jax.Array], jax.Array] = "tanh",
     weight_decay: float | None = None,
-    holdout: Any = 0.2,
+    holdout: float | Column = 0.2,
     seeds: int = 1,
     seed: int = 0,
     optimizer: Any = None,
     mean: Callable[[Any, Any], Any] | None = None,
-    start: Any = None,
-    weights: Any = None,
-    time: Any = None,
-    unit: Any = None,
+    start: PyTree = None,
+    weights: Column | None = None,
+    time: Column | None = None,
+    unit: Column | None = None,
     **training: Any,
 ) -> NetworkFit:
     """Fit `a0 + a'z + sum g G(c + d'z)`, where `z` is the formula's terms, standardised.
@@ -118,7 +121,7 @@ def neural_net(
     method = f"{optimizer if isinstance(optimizer, str) else 'optax'}, {int(solution.iterations)} steps"
     description = (
         ("Mean", f"{label}; {len(coef):,} weights"),
-        ("Training", method + f"; best of {seeds} seeds" * (seeds > 1)),
+        ("Training", method + (f"; best of {seeds} seeds" if seeds > 1 else "")),
     )
     return NetworkFit(
         problem,

@@ -1,28 +1,52 @@
 """Nonlinear least squares from a formula or a function."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypedDict, Unpack, overload
 
+import jax
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from jaxmetrics.data.formulas.frames import Frame
 from jaxmetrics.data.formulas.snapshots import copying_options
 from jaxmetrics.data.lags import declare_time
+from jaxmetrics.data.types import Column, DataLike, Keywords, SomeColumns
 from jaxmetrics.data.vcov import VcovOptions
 from jaxmetrics.estimators.stopping import Stopping
 from jaxmetrics.models.methods.fitting import fit_formula
+from jaxmetrics.models.methods.grouped import Grouped
 from jaxmetrics.models.nonlinear.curves import Curve
 from jaxmetrics.models.nonlinear.equation import Equation, from_formula, ready_made
+from jaxmetrics.models.nonlinear.fit import NonlinearFit
 from jaxmetrics.models.nonlinear.mean import OnVector
 from jaxmetrics.models.nonlinear.mean_function import from_function
 from jaxmetrics.models.nonlinear.method import Nonlinear
-from jaxmetrics.models.nonlinear.parameters import Parameters
+from jaxmetrics.models.nonlinear.parameters import Bounds, Parameters
 from jaxmetrics.runtime.arguments import checked_count
 from jaxmetrics.runtime.faults import InputError
 from jaxmetrics.runtime.precision import own_settings
+from jaxmetrics.runtime.types import PyTree
 
 _TRIM = 0.05
+
+MeanFunction = Callable[[PyTree, Mapping[str, jax.Array]], jax.Array]
+
+
+class CurveKeywords(TypedDict, total=False):
+    outcome: str | None
+    starts: int | Sequence[PyTree] | Mapping[str, ArrayLike] | pd.DataFrame | None
+    bounds: Bounds | tuple[PyTree, PyTree] | None
+    fixed: Mapping[str, ArrayLike] | None
+    tol: float | None
+    max_steps: int | None
+
+
+class NlsKeywords(CurveKeywords, Keywords, total=False):
+    thresholds: Mapping[str, str] | None
+    trim: float
+    seed: int
+    max_iterations: int | None
 
 
 def _read_model(
@@ -62,11 +86,11 @@ def nonlinear_method(
     model: Any,
     frame: Frame,
     options: VcovOptions,
-    by: Any,
-    start: Any,
+    by: SomeColumns | None,
+    start: PyTree,
     outcome: str | None = None,
-    starts: Any = None,
-    bounds: Any = None,
+    starts: int | Sequence[PyTree] | Mapping[str, ArrayLike] | pd.DataFrame | None = None,
+    bounds: Bounds | tuple[PyTree, PyTree] | None = None,
     fixed: Mapping[str, Any] | None = None,
     thresholds: Mapping[str, str] | None = None,
     trim: float = _TRIM,
@@ -103,32 +127,50 @@ def nonlinear_method(
     )
 
 
+@overload
+def nls(
+    model: str | MeanFunction,
+    data: DataLike,
+    start: PyTree = None,
+    *,
+    by: None = None,
+    **options: Unpack[NlsKeywords],
+) -> NonlinearFit: ...
+@overload
+def nls(
+    model: str | MeanFunction,
+    data: DataLike,
+    start: PyTree = None,
+    *,
+    by: SomeColumns,
+    **options: Unpack[NlsKeywords],
+) -> Grouped: ...
 @copying_options
 def nls(
-    model: str | Callable[[Any, Any], Any],
-    data: Any,
-    start: Any = None,
+    model: str | MeanFunction,
+    data: DataLike,
+    start: PyTree = None,
     *,
     outcome: str | None = None,
-    starts: Any = None,
-    bounds: Any = None,
+    starts: int | Sequence[PyTree] | Mapping[str, ArrayLike] | pd.DataFrame | None = None,
+    bounds: Bounds | tuple[PyTree, PyTree] | None = None,
     fixed: Mapping[str, Any] | None = None,
     thresholds: Mapping[str, str] | None = None,
     trim: float = _TRIM,
-    weights: Any = None,
-    freq_weights: Any = None,
+    weights: Column | None = None,
+    freq_weights: Column | None = None,
     vcov: str | None = None,
-    cluster: Any = None,
+    cluster: SomeColumns | None = None,
     lags: int | None = None,
-    time: Any = None,
-    unit: Any = None,
-    by: Any = None,
+    time: Column | None = None,
+    unit: Column | None = None,
+    by: SomeColumns | None = None,
     seed: int = 0,
     tol: float | None = None,
     max_steps: int | None = None,
     max_iterations: int | None = None,
     progress: bool = True,
-) -> Any:
+) -> NonlinearFit | Grouped:
     """Minimise `sum w (y - m(b, x))^2`. Weights, covariances, time, `by` and `progress` are as for `ols`.
 
     Args:

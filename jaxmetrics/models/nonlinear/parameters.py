@@ -41,7 +41,9 @@ class Parameters:
             name = "".join(f".{key.key}" if hasattr(key, "key") else str(key) for key in path)
             name = name[1:] if name.startswith(".") else f"b{name}"
             self.terms[name] = list(range(len(self.names), len(self.names) + leaf.size))
-            self.names += [name + f"[{','.join(map(str, at))}]" * bool(at) for at in np.ndindex(leaf.shape)]
+            self.names += [
+                name + (f"[{','.join(map(str, at))}]" if at else "") for at in np.ndindex(leaf.shape)
+            ]
         self.start = np.asarray(flattened(self._like))
 
     def flatten(self, values: Any) -> np.ndarray:

@@ -1,41 +1,77 @@
 """Ridge, LASSO and elastic net from a formula."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Unpack, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxmetrics.data.formulas.snapshots import copying_options
 from jaxmetrics.data.lags import declare_time
+from jaxmetrics.data.types import Column, DataLike, Numbers, RowKeywords, SomeColumns
 from jaxmetrics.data.vcov import VcovOptions
 from jaxmetrics.models.methods.fitting import fit_formula, frame_of
+from jaxmetrics.models.methods.grouped import Grouped
+from jaxmetrics.models.penalized.fit import PenalizedFit
 from jaxmetrics.models.penalized.folding import Folding
 from jaxmetrics.models.penalized.method import RULES, Penalized
 from jaxmetrics.runtime.arguments import shaped
 from jaxmetrics.runtime.faults import InputError
 
 
+class PenaltyKeywords(RowKeywords, total=False):
+    cv: int | Column
+    select: str
+    groups: Column | None
+    seed: int
+    penalty_factor: Mapping[str, float] | ArrayLike | None
+    standardize: bool
+    adaptive: float
+    refit: bool
+
+
+@overload
+def elastic_net(
+    formula: str,
+    data: DataLike,
+    lam: Numbers | None = None,
+    l1_ratio: Numbers = 0.5,
+    *,
+    by: None = None,
+    **options: Unpack[PenaltyKeywords],
+) -> PenalizedFit: ...
+@overload
+def elastic_net(
+    formula: str,
+    data: DataLike,
+    lam: Numbers | None = None,
+    l1_ratio: Numbers = 0.5,
+    *,
+    by: SomeColumns,
+    **options: Unpack[PenaltyKeywords],
+) -> Grouped: ...
 @copying_options
 def elastic_net(
     formula: str,
-    data: Any,
-    lam: Any = None,
-    l1_ratio: Any = 0.5,
+    data: DataLike,
+    lam: Numbers | None = None,
+    l1_ratio: Numbers = 0.5,
     *,
-    cv: Any = 10,
+    cv: int | Column = 10,
     select: str = "min",
-    groups: Any = None,
-    time: Any = None,
-    unit: Any = None,
+    groups: Column | None = None,
+    time: Column | None = None,
+    unit: Column | None = None,
     seed: int = 0,
-    weights: Any = None,
-    freq_weights: Any = None,
-    penalty_factor: Any = None,
+    weights: Column | None = None,
+    freq_weights: Column | None = None,
+    penalty_factor: Mapping[str, float] | ArrayLike | None = None,
     standardize: bool = True,
     adaptive: float = False,
     refit: bool = False,
-    by: Any = None,
+    by: SomeColumns | None = None,
     progress: bool = True,
-) -> Any:
+) -> PenalizedFit | Grouped:
     """Minimise `sum w u^2 / (2 sum w) + lam sum f (l1_ratio |s b| + (1 - l1_ratio) (s b)^2 / 2)`.
 
     Args:
@@ -76,15 +112,65 @@ def elastic_net(
     return fit_formula(method, data, frame, weights, freq_weights, by, progress)
 
 
-def lasso(formula: str, data: Any, lam: Any = None, **options: Any) -> Any:
+@overload
+def lasso(
+    formula: str,
+    data: DataLike,
+    lam: Numbers | None = None,
+    *,
+    by: None = None,
+    **options: Unpack[PenaltyKeywords],
+) -> PenalizedFit: ...
+@overload
+def lasso(
+    formula: str,
+    data: DataLike,
+    lam: Numbers | None = None,
+    *,
+    by: SomeColumns,
+    **options: Unpack[PenaltyKeywords],
+) -> Grouped: ...
+def lasso(
+    formula: str,
+    data: DataLike,
+    lam: Numbers | None = None,
+    *,
+    by: SomeColumns | None = None,
+    **options: Unpack[PenaltyKeywords],
+) -> PenalizedFit | Grouped:
     """Minimise `sum w u^2 / (2 sum w) + lam sum f |s b|`. The options are those of `elastic_net`.
 
     >>> lasso("y ~ x", {"x": [-1, 1], "y": [-2, 2]}, lam=0.5).coef.round(9).to_dict()
     {'Intercept': 0.0, 'x': 1.5}
     """
-    return elastic_net(formula, data, lam, 1.0, **options)
+    return elastic_net(formula, data, lam, 1.0, by=by, **options)
 
 
-def ridge(formula: str, data: Any, lam: Any = None, **options: Any) -> Any:
+@overload
+def ridge(
+    formula: str,
+    data: DataLike,
+    lam: Numbers | None = None,
+    *,
+    by: None = None,
+    **options: Unpack[PenaltyKeywords],
+) -> PenalizedFit: ...
+@overload
+def ridge(
+    formula: str,
+    data: DataLike,
+    lam: Numbers | None = None,
+    *,
+    by: SomeColumns,
+    **options: Unpack[PenaltyKeywords],
+) -> Grouped: ...
+def ridge(
+    formula: str,
+    data: DataLike,
+    lam: Numbers | None = None,
+    *,
+    by: SomeColumns | None = None,
+    **options: Unpack[PenaltyKeywords],
+) -> PenalizedFit | Grouped:
     """Minimise `sum w u^2 / sum w + lam sum f (s b)^2`. The options are those of `elastic_net`."""
-    return elastic_net(formula, data, lam, 0.0, **options)
+    return elastic_net(formula, data, lam, 0.0, by=by, **options)

@@ -150,10 +150,12 @@ class PenalizedFit(Fit):
         return effects[:, 1 - problem.intercept :]
 
     def _method(self) -> str:
-        return {0.0: "Ridge", 1.0: "LASSO"}.get(self.l1_ratio, "Elastic net") + ", OLS refit" * self._refitted
+        return {0.0: "Ridge", 1.0: "LASSO"}.get(self.l1_ratio, "Elastic net") + (
+            ", OLS refit" if self._refitted else ""
+        )
 
     def _facts(self) -> list[tuple[str, str]]:
-        ratio = f", l1_ratio {self.l1_ratio:g}" * (0 < self.l1_ratio < 1 or len(self._ratios) > 1)
+        ratio = f", l1_ratio {self.l1_ratio:g}" if 0 < self.l1_ratio < 1 or len(self._ratios) > 1 else ""
         facts = [*super()._facts(), ("Penalty", f"lam {self.lam:.4g}{ratio} ({self._choice})")]
         facts.append(("Terms", f"{len(self.selected):,} of {self._penalization.X.shape[1]:,} are not zero"))
         if self._validation is not None:
@@ -161,7 +163,7 @@ class PenalizedFit(Fit):
             facts.append(
                 (
                     "Held-out MSE",
-                    f"{readable(mse)} (se {readable(se)}{', before the refit' * self._refitted})",
+                    f"{readable(mse)} (se {readable(se)}{', before the refit' if self._refitted else ''})",
                 )
             )
         return [*facts, ("R-squared", f"{share(self.r2) or 'undefined'} (in sample)")]

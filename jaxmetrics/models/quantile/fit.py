@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxmetrics.data.formulas.design import INTERCEPT
+from jaxmetrics.data.types import SomeColumns
 from jaxmetrics.data.vcov import Described, VcovOptions
 from jaxmetrics.estimators.linearization import Linearization
 from jaxmetrics.losses import sum_of_checks
@@ -154,7 +155,7 @@ class QuantileFit(Collinear, Fit):
             gradients = np.where(gradients[:, blind].any(1, keepdims=True), np.nan, gradients)
         return super()._inference(values, gradients, level)
 
-    def with_vcov(self, vcov: str | None = None, *, cluster: Any = None) -> "QuantileFit":
+    def with_vcov(self, vcov: str | None = None, *, cluster: SomeColumns | None = None) -> "QuantileFit":
         """The same estimates with `"nid"`, `"ker"` or `"iid"` errors."""
         return self._with_options(self._errors.options.changed(self._problem.sample, vcov, cluster))
 

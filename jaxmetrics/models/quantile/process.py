@@ -1,13 +1,14 @@
 """Many quantiles of one model."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from jaxmetrics.core import Status
+from jaxmetrics.data.types import DataLike, SomeColumns
 from jaxmetrics.data.vcov import VcovOptions
 from jaxmetrics.estimators.ols import regress
 from jaxmetrics.models.fits.resampled import Refit, Resampled
@@ -109,13 +110,13 @@ class QuantileProcess(AcrossQuantiles, Resampled):
         index = self._point.index
         return pd.DataFrame(self._errors.joint(list(range(len(self._names)))), index, index)
 
-    def with_vcov(self, vcov: str | None = None, *, cluster: Any = None) -> "QuantileProcess":
+    def with_vcov(self, vcov: str | None = None, *, cluster: SomeColumns | None = None) -> "QuantileProcess":
         return self._with_options(self._errors.options.changed(self._problem.sample, vcov, cluster))
 
     def _with_options(self, options: VcovOptions) -> "QuantileProcess":
         return dataclasses.replace(self, _all=self._all.with_errors(options))
 
-    def predict(self, new_data: Any = None, *, rearrange: bool = False) -> pd.DataFrame:
+    def predict(self, new_data: DataLike | None = None, *, rearrange: bool = False) -> pd.DataFrame:
         """A column per quantile. To `rearrange` sorts each row, so that the quantiles do not cross."""
         if new_data is None:
             table = self.fitted
@@ -128,7 +129,12 @@ class QuantileProcess(AcrossQuantiles, Resampled):
         return table
 
     def slopes(
-        self, variables: Any = None, *, at: Any = None, change: Any = None, level: float = 0.95
+        self,
+        variables: str | Sequence[str] | None = None,
+        *,
+        at: Mapping[str, object] | Literal["mean"] | None = None,
+        change: Sequence[object] | None = None,
+        level: float = 0.95,
     ) -> pd.DataFrame:
         """`Fit.slopes` at each quantile."""
         if not self._all.model.is_linear:
@@ -161,7 +167,7 @@ class QuantileProcess(AcrossQuantiles, Resampled):
         if self._all.errors:
             facts.append(("Covariance", self._errors.describe(slice(None))[1]))
         columns = [
-            estimates.Column(
+            estimates.FitColumn(
                 fit._method().removeprefix("Quantile "),
                 fit._problem.outcome,
                 fit._shown(),
@@ -172,7 +178,7 @@ class QuantileProcess(AcrossQuantiles, Resampled):
         table = estimates.side_by_side(
             columns, self._names, {}, None, True, f"Quantile regression: {self._problem.formula}"
         )
-        notes = [f"{len(shown)} of {len(self)} fits are shown."] * (len(shown) < len(self))
+        notes = [f"{len(shown)} of {len(self)} fits are shown."] if len(shown) < len(self) else []
         notes += [f"{fit._method()}. {note}" for fit in fits for note in fit._notes()]
         notes += [] if self.converged else [self._failure[1]]
         return dataclasses.replace(

@@ -1,54 +1,99 @@
 """Quantile regression from a formula."""
 
 import re
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Unpack, overload
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from jaxmetrics.data.formulas.frames import Frame
 from jaxmetrics.data.formulas.snapshots import copying_options
+from jaxmetrics.data.formulas.syntax import checked_formula
 from jaxmetrics.data.lags import declare_time
+from jaxmetrics.data.types import Column, DataLike, Numbers, RowKeywords, SomeColumns
 from jaxmetrics.data.vcov import VcovOptions
 from jaxmetrics.models.fits.batch import crossed, near_index
 from jaxmetrics.models.methods.fitting import fit_formula, frame_of
+from jaxmetrics.models.methods.grouped import Grouped
 from jaxmetrics.models.methods.method import Method
 from jaxmetrics.models.nonlinear.curves import CURVES
 from jaxmetrics.models.nonlinear.equation import ready_made
-from jaxmetrics.models.nonlinear.nls import nonlinear_method
+from jaxmetrics.models.nonlinear.nls import CurveKeywords, MeanFunction, nonlinear_method
 from jaxmetrics.models.quantile.errors import checked_method
-from jaxmetrics.models.quantile.fit import PENALIZED
+from jaxmetrics.models.quantile.fit import PENALIZED, QuantileFit
 from jaxmetrics.models.quantile.method import LinearQuantile, NonlinearQuantile, PenalizedQuantile
-from jaxmetrics.runtime.arguments import checked, shaped
+from jaxmetrics.models.quantile.process import QuantileProcess
+from jaxmetrics.runtime.arguments import checked_levels, shaped
 from jaxmetrics.runtime.faults import InputError
+from jaxmetrics.runtime.types import PyTree
 
 _CURVE = re.compile(rf"~\s*({'|'.join(CURVES)})\([^~]*\)\s*$")
+
+
+class QuantileKeywords(RowKeywords, CurveKeywords, total=False):
+    vcov: str | None
+    cluster: SomeColumns | None
+    penalty_factor: Mapping[str, float] | ArrayLike | None
+    standardize: bool
+    start: PyTree
 
 
 def _distinct(name: str, given: Any) -> np.ndarray:
     return pd.unique(shaped(name, given, (), ("L",)).astype(float).reshape(-1))
 
 
+@overload
+def quantreg(
+    formula: str | MeanFunction,
+    data: DataLike,
+    tau: float = 0.5,
+    *,
+    lam: float | None = None,
+    by: None = None,
+    **options: Unpack[QuantileKeywords],
+) -> QuantileFit: ...
+@overload
+def quantreg(
+    formula: str | MeanFunction,
+    data: DataLike,
+    tau: Numbers = 0.5,
+    *,
+    lam: Numbers | None = None,
+    by: None = None,
+    **options: Unpack[QuantileKeywords],
+) -> QuantileProcess: ...
+@overload
+def quantreg(
+    formula: str | MeanFunction,
+    data: DataLike,
+    tau: Numbers = 0.5,
+    *,
+    lam: Numbers | None = None,
+    by: SomeColumns,
+    **options: Unpack[QuantileKeywords],
+) -> Grouped: ...
 @copying_options
 def quantreg(
-    formula: Any,
-    data: Any,
-    tau: Any = 0.5,
+    formula: str | MeanFunction,
+    data: DataLike,
+    tau: Numbers = 0.5,
     *,
     vcov: str | None = None,
-    cluster: Any = None,
-    weights: Any = None,
-    freq_weights: Any = None,
-    lam: Any = None,
-    penalty_factor: Any = None,
+    cluster: SomeColumns | None = None,
+    weights: Column | None = None,
+    freq_weights: Column | None = None,
+    lam: Numbers | None = None,
+    penalty_factor: Mapping[str, float] | ArrayLike | None = None,
     standardize: bool = True,
-    start: Any = None,
-    time: Any = None,
-    unit: Any = None,
-    by: Any = None,
+    start: PyTree = None,
+    time: Column | None = None,
+    unit: Column | None = None,
+    by: SomeColumns | None = None,
     progress: bool = True,
-    **nonlinear: Any,
-) -> Any:
+    **nonlinear: Unpack[CurveKeywords],
+) -> QuantileFit | QuantileProcess | Grouped:
     """Minimise `sum w u (tau - 1{u < 0})`, exactly.
 
     Args:
@@ -70,14 +115,12 @@ def quantreg(
     >>> quantreg("y ~ 1", {"y": [3, 1, 4, 15, 9]}, tau=[0.5, 0.9]).coef["Intercept"].to_dict()
     {0.5: 4.0, 0.9: 15.0}
     """
-    taus = checked(
-        "tau", _distinct("tau", tau), float, lambda t: (t > 0) & (t < 1), "strictly between 0 and 1"
-    )[0]
+    taus = checked_levels(_distinct("tau", tau), np.dtype(float))[0]
     labels, frame = near_index(taus, "tau") if np.ndim(tau) else None, frame_of(data)
     options = VcovOptions(vcov, cluster, None, declare_time(frame, time, unit, by))
     checked_method(options)
     is_curve = isinstance(formula, str) and _CURVE.search(formula) and ready_made(formula, frame.names)
-    if unknown := nonlinear.keys() - {"bounds", "fixed", "starts", "outcome", "tol", "max_steps"}:
+    if unknown := nonlinear.keys() - CurveKeywords.__optional_keys__:
         raise TypeError(f"quantreg has no option {min(unknown)!r}")
     if lam is not None and (vcov or cluster is not None):
         raise InputError(PENALIZED)
@@ -90,7 +133,9 @@ def quantreg(
     elif lam is not None:
         lams = _distinct("lam", lam)
         labels = crossed(near_index(lams, "lam") if np.ndim(lam) else None, labels)
-        method = PenalizedQuantile(formula, options, taus, labels, lams, penalty_factor, standardize)
+        method = PenalizedQuantile(
+            checked_formula(formula), options, taus, labels, lams, penalty_factor, standardize
+        )
     else:
-        method = LinearQuantile(formula, options, taus, labels)
+        method = LinearQuantile(checked_formula(formula), options, taus, labels)
     return fit_formula(method, data, frame, weights, freq_weights, by, progress)

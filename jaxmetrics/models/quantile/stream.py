@@ -14,8 +14,8 @@ from jaxmetrics.estimators.condensing import Condenser
 from jaxmetrics.estimators.linearization import with_residuals
 from jaxmetrics.estimators.quantile.linear import on_all_rows
 from jaxmetrics.estimators.quantile.multipass import solve_in_passes
-from jaxmetrics.estimators.quantile.multipass_models import Constant, Model
-from jaxmetrics.estimators.quantile.subsample import Rows, Subsample, with_noise
+from jaxmetrics.estimators.quantile.multipass_models import BandModel, Constant
+from jaxmetrics.estimators.quantile.subsample import NoisyRows, Subsample, with_noise
 from jaxmetrics.models.quantile.model import LinearQuantiles, Solved
 from jaxmetrics.solvers.least_squares import factorize
 from jaxmetrics.solvers.quantile.ties import deciding_point
@@ -49,7 +49,7 @@ def solve_stream(
     )
     analytic, positive, negative = stream.reader.weights is not None, 0.0, 0.0
 
-    def read(purpose: str = "quantiles", in_order: bool = True) -> Iterator[Rows]:
+    def read(purpose: str = "quantiles", in_order: bool = True) -> Iterator[NoisyRows]:
         return with_noise(
             (X, one.y, one.sample.weights) for one, X in stream.batches(purpose, in_order=in_order)
         )
@@ -73,7 +73,7 @@ def solve_stream(
         )
 
     solver = functools.partial(on_all_rows, point=deciding_point(factor, X, problem.y, sample.weights))
-    jobs = [(Model(design, subsample, solver), np.append(taus, beside(sample.counts.sum())))]
+    jobs = [(BandModel(design, subsample, solver), np.append(taus, beside(sample.counts.sum())))]
     if design.spans(np.ones((len(problem.y), 1)))[0]:
         jobs.append((Constant(sample.weights, subsample), taus))
     solution, *constant = solve_in_passes(read, jobs)

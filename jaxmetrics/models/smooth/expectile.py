@@ -11,7 +11,7 @@ from jaxmetrics.data.formulas.design import Design
 from jaxmetrics.data.formulas.frames import Frame
 from jaxmetrics.data.formulas.snapshots import copying_options
 from jaxmetrics.data.problem import Problem
-from jaxmetrics.data.types import DataLike, Keywords, SomeColumns
+from jaxmetrics.data.types import DataLike, Keywords, Numbers, SomeColumns
 from jaxmetrics.data.vcov import VcovOptions
 from jaxmetrics.estimators.smooth.expectile import Expectile
 from jaxmetrics.models.fits.batch import near_index
@@ -76,7 +76,7 @@ def expectile(
 def expectile(
     formula: str,
     data: DataLike,
-    tau: float | Sequence[float] | np.ndarray = 0.5,
+    tau: Numbers = 0.5,
     *,
     by: SomeColumns,
     **options: Unpack[Keywords],
@@ -85,7 +85,7 @@ def expectile(
 def expectile(
     formula: str,
     data: DataLike,
-    tau: float | Sequence[float] | np.ndarray = 0.5,
+    tau: Numbers = 0.5,
     *,
     by: SomeColumns | None = None,
     **options: Unpack[Keywords],

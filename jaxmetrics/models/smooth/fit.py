@@ -28,7 +28,7 @@ from jaxmetrics.solvers.rank import Factor
 from jaxmetrics.solvers.status import Status
 
 
-class Posed(NamedTuple):
+class Inputs(NamedTuple):
     """What an estimator reads beside the outcome and the weights."""
 
     x: PyTree
@@ -46,7 +46,7 @@ class LossMethod(Method):
         """The estimator, in a table."""
         return self.title
 
-    def pose(self, mean: Mean, posed: Posed) -> Smooth:
+    def estimator_for(self, mean: Mean, inputs: Inputs) -> Smooth:
         """A fit does not keep it, since a traced function cannot be pickled."""
         raise NotImplementedError
 
@@ -63,15 +63,15 @@ class LossMethod(Method):
             "A loss with a corner, such as abs, needs quantreg."
         )
 
-    def prepared(self, mean: Mean, posed: Posed, weights: np.ndarray) -> tuple[Smooth, PyTree, PyTree]:
-        estimator, x = self.pose(mean, posed), posed.x
-        design = estimator.prepare(x, weights, posed.factor) if isinstance(estimator, IndexLoss) else None
+    def prepared(self, mean: Mean, inputs: Inputs, weights: np.ndarray) -> tuple[Smooth, PyTree, PyTree]:
+        estimator, x = self.estimator_for(mean, inputs), inputs.x
+        design = estimator.prepare(x, weights, inputs.factor) if isinstance(estimator, IndexLoss) else None
         return estimator, x, design
 
-    def solve(self, problem: Problem, mean: Mean, posed: Posed, X: np.ndarray) -> "LossFit":
+    def solve(self, problem: Problem, mean: Mean, inputs: Inputs, X: np.ndarray) -> "LossFit":
         sample = problem.sample
         with own_settings():
-            estimator, x, design = self.prepared(mean, posed, sample.weights)
+            estimator, x, design = self.prepared(mean, inputs, sample.weights)
             solution = estimator.fit(design, rows := Rows(x, problem.y, sample.weights, sample.counts))
             if solution.status == Status.INVALID_START:
                 raise InputError(
@@ -90,7 +90,7 @@ class LossMethod(Method):
             self.options,
             errors,
             self,
-            posed,
+            inputs,
             solution,
             held,
         )
@@ -101,7 +101,7 @@ class LossFit(SandwichFit):
     """A `Fit` of a smooth loss. `fitted`, `resid`, `predict` and `slopes` are on the outcome's scale."""
 
     _model: LossMethod
-    _posed: Posed
+    _inputs: Inputs
     _solution: Solution
     _held: np.ndarray
     """At a bound."""
@@ -127,7 +127,7 @@ class LossFit(SandwichFit):
 
     @property
     def _collinear(self) -> np.ndarray:
-        factor, p = self._posed.factor, len(self._coef)
+        factor, p = self._inputs.factor, len(self._coef)
         return np.zeros(p, bool) if factor is None else np.pad(factor.dropped, (0, p - len(factor.dropped)))
 
     @property
@@ -175,11 +175,11 @@ class LossFit(SandwichFit):
 
     @functools.cached_property
     def _design(self) -> Linearization | None:
-        factor = self._posed.factor
-        return factor and with_residuals(self._posed.x.X, None, self._problem.sample.weights, factor=factor)
+        factor = self._inputs.factor
+        return factor and with_residuals(self._inputs.x.X, None, self._problem.sample.weights, factor=factor)
 
     def _not_estimable(self, values: np.ndarray, gradients: np.ndarray, accuracy: float = 0.0) -> np.ndarray:
-        width = 0 if self._posed.factor is None else len(self._posed.factor.dropped)
+        width = 0 if self._inputs.factor is None else len(self._inputs.factor.dropped)
         return super()._not_estimable(values, gradients[:, :width], accuracy)
 
     def _refits(self) -> Refit:
@@ -190,7 +190,7 @@ class LossFit(SandwichFit):
             not self._dropped[self._flat].any(),
         )
         with own_settings():
-            estimator, x, design = self._model.prepared(self._mean, self._posed, weights)
+            estimator, x, design = self._model.prepared(self._mean, self._inputs, weights)
         estimator = estimator.starting_at(self._coef[None]) if is_finite else estimator
 
         def refit(multipliers: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from jaxmetrics.data.sample import Sample
 from jaxmetrics.estimators.smooth.index import Derivatives, IndexLoss, Regressors
 from jaxmetrics.models.fits.mean import LinearMean, Mean
 from jaxmetrics.models.methods.method import Cells, Figures, droppable
-from jaxmetrics.models.smooth.fit import LossMethod, Posed
+from jaxmetrics.models.smooth.fit import Inputs, LossMethod
 from jaxmetrics.models.smooth.mean import IndexMean, index_of
 from jaxmetrics.models.smooth.offsets import count_offsets, with_offsets
 from jaxmetrics.runtime.faults import InputError
@@ -79,15 +79,15 @@ class IndexMethod(LossMethod):
             return LinearMean(design, sample.columns)
         return IndexMean(design, sample.columns, self.link, self.extras)
 
-    def pose(self, mean: Mean, posed: Posed) -> IndexLoss:
+    def estimator_for(self, mean: Mean, inputs: Inputs) -> IndexLoss:
         return self.for_terms(mean)
 
     def fit(self, problem: Problem, design: Design, X: np.ndarray) -> Any:
         self._refuse_outcomes(problem.outcome, problem.y)
         x, sample = self._regressors(design, X), problem.sample
         terms = [term for term in design.term_columns if term.positions[0] < x.X.shape[1]]
-        posed = Posed(x, factorize_terms(terms, np.asarray(x.X), sample.weights))
-        return self.solve(problem, self._mean(design, sample), posed, X)
+        inputs = Inputs(x, factorize_terms(terms, np.asarray(x.X), sample.weights))
+        return self.solve(problem, self._mean(design, sample), inputs, X)
 
     def fit_cells(self, cells: Cells) -> Figures:
         self._refuse_outcomes(cells.problem.outcome, cells.Y)

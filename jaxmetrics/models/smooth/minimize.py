@@ -28,7 +28,7 @@ from jaxmetrics.models.nonlinear.mean import NonlinearMean, OnVector
 from jaxmetrics.models.nonlinear.method import Nonlinear
 from jaxmetrics.models.nonlinear.nls import nonlinear_method
 from jaxmetrics.models.nonlinear.parameters import Bounds, Parameters
-from jaxmetrics.models.smooth.fit import LossFit, LossMethod, Posed
+from jaxmetrics.models.smooth.fit import Inputs, LossFit, LossMethod
 from jaxmetrics.models.smooth.method import IndexMethod
 from jaxmetrics.models.smooth.offsets import read_offset
 from jaxmetrics.models.smooth.own_loss import LossKeywords, OwnLoss, RowFunction
@@ -120,11 +120,13 @@ class OwnNonlinear(_Own):
             Traced(*traced), start=parameters.start, **self.own.options(parameters.names, parameters.terms)
         )
 
-    def pose(self, mean: Mean, posed: Posed) -> Smooth:
-        return self._estimator(posed.x.shape)
+    def estimator_for(self, mean: Mean, inputs: Inputs) -> Smooth:
+        return self._estimator(inputs.x.shape)
 
     def fit(self, problem: Problem, design: Design, X: np.ndarray) -> LossFit:
-        return self.solve(problem, NonlinearMean(design, problem.sample.columns, self._function), Posed(X), X)
+        return self.solve(
+            problem, NonlinearMean(design, problem.sample.columns, self._function), Inputs(X), X
+        )
 
     def fit_cells(self, cells: Cells) -> Figures | None:
         self.curve.refuse_categories(cells.design)

@@ -15,7 +15,7 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
 from jaxmetrics.solvers.implicit import in_any_fit
-from jaxmetrics.solvers.quantile.program import Attempt, Plane, Rows, sign
+from jaxmetrics.solvers.quantile.program import Attempt, OrthonormalRows, Plane, sign
 from jaxmetrics.solvers.quantile.simplex import CANDIDATES, Vertex, simplex
 from jaxmetrics.solvers.selection import smallest
 
@@ -84,7 +84,13 @@ def _approach(band: Array, resid: Array, outside: Array, inverse: Array, limit: 
 
 
 def _simplex_in_box(
-    rows: Rows, band: Array, resid: Array, dual: Array, pull: Array, nudge: Array, half_width: Array
+    rows: OrthonormalRows,
+    band: Array,
+    resid: Array,
+    dual: Array,
+    pull: Array,
+    nudge: Array,
+    half_width: Array,
 ) -> Vertex:
     """The band alone may not bound the program. Two heavy rows per coordinate, its walls, do."""
     p, n = rows.Q.shape
@@ -103,7 +109,7 @@ def _simplex_in_box(
 
 
 @jax.jit
-def _survey(rows: Rows, pull: Array, nudge: Array, state: _Round) -> _Survey:
+def _survey(rows: OrthonormalRows, pull: Array, nudge: Array, state: _Round) -> _Survey:
     """Take a new band. Pivot on it if the Newton step that it gives is short."""
     (p, n), plane, dtype = rows.Q.shape, state.attempt.plane, rows.Q.dtype
     size, eps = band_size(n, p), float(jnp.finfo(dtype).eps)
@@ -126,7 +132,7 @@ def _survey(rows: Rows, pull: Array, nudge: Array, state: _Round) -> _Survey:
     return _Survey(chosen, band_radius, inverse, half_width, vertex, band @ (vertex.dual[:size] - dual))
 
 
-def solve_on_bands(rows: Rows, plane: Plane, tau: Array, nudge: Array) -> Attempt:
+def solve_on_bands(rows: OrthonormalRows, plane: Plane, tau: Array, nudge: Array) -> Attempt:
     """Solve from `plane`, or give up after a few rounds, as when groups differ vastly in spread."""
     Q, tilt = rows.Q, rows.tilt(tau)
     p, n = Q.shape

@@ -15,7 +15,7 @@ from jaxmetrics.solvers.rank import Factor
 from jaxmetrics.solvers.selection import WORD, typical_size
 
 
-class Rows(NamedTuple):
+class OrthonormalRows(NamedTuple):
     """The weighted design in an orthonormal basis, a column per observation, padded with zero columns."""
 
     Q: Array
@@ -75,15 +75,15 @@ def _orthonormal_on_device(basis: Array, X: Array, scale: Array) -> tuple[Array,
 
 
 @compiled_off_host
-def orthonormal_rows(factor: Factor, X: Any, weights: Any) -> Rows:
+def orthonormal_rows(factor: Factor, X: Any, weights: Any) -> OrthonormalRows:
     """Fold the weights into the rows, since `w rho(u) = rho(w u)`, and remove the columns' scales."""
     xp, (X, weights) = namespace(X, weights), constant((X, weights))
     whiten: Any = _orthonormal_on_host if xp is np else _orthonormal_on_device
     Q, squares = whiten(factor.basis, X, weights / xp.sqrt(weights.max()))
-    return Rows(Q, xp.sqrt(squares), Q @ xp.ones_like(squares), factor.dropped)
+    return OrthonormalRows(Q, xp.sqrt(squares), Q @ xp.ones_like(squares), factor.dropped)
 
 
-def starting_residuals(rows: Rows, y: Any, weights: Any) -> tuple[Any, Any]:
+def starting_residuals(rows: OrthonormalRows, y: Any, weights: Any) -> tuple[Any, Any]:
     """The weighted residuals of least squares, or of zero if outliers make that closer, and their unit."""
     xp, length = namespace(rows.Q), len(rows.length)
     at_zero = _pad(weights * y, length)
@@ -96,7 +96,7 @@ def starting_residuals(rows: Rows, y: Any, weights: Any) -> tuple[Any, Any]:
     return xp.where(zero_size <= mean_size, at_zero, at_mean) / unit, unit
 
 
-def starting_plane(rows: Rows, resid: Any) -> Plane:
+def starting_plane(rows: OrthonormalRows, resid: Any) -> Plane:
     """Add distinct offsets near rounding level. They order tied rows, so that ties need no special case.
 
     The offsets only choose the basis: the coefficients and their certificate come from the data as given.

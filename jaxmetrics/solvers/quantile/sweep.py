@@ -16,7 +16,13 @@ from jaxmetrics.runtime.devices import current_mesh
 from jaxmetrics.runtime.execution import in_transformation, on_cpu
 from jaxmetrics.solvers.implicit import constant
 from jaxmetrics.solvers.quantile.band import band_size, solve_on_bands
-from jaxmetrics.solvers.quantile.program import Attempt, Plane, Rows, starting_plane, starting_residuals
+from jaxmetrics.solvers.quantile.program import (
+    Attempt,
+    OrthonormalRows,
+    Plane,
+    starting_plane,
+    starting_residuals,
+)
 from jaxmetrics.solvers.quantile.simplex import simplex
 
 _SHORTEST_RUN, _RUN_STEP = 4, 64
@@ -54,12 +60,12 @@ class _Progress(NamedTuple):
 
 
 @compiled_off_host
-def begin(rows: Rows, y: Array, weights: Array, nudge: Array) -> Start:
+def begin(rows: OrthonormalRows, y: Array, weights: Array, nudge: Array) -> Start:
     resid, unit = starting_residuals(rows, *constant((y, weights)))
     return Start(resid, unit, starting_plane(rows, resid), nudge)
 
 
-def _solve_on_all_rows(rows: Rows, plane: Plane, tau: Array, nudge: Array) -> Attempt:
+def _solve_on_all_rows(rows: OrthonormalRows, plane: Plane, tau: Array, nudge: Array) -> Attempt:
     """The sure way: every pivot sees every row, so no scale or pattern of ties can mislead it."""
     p, n = rows.Q.shape
     pull, limit = plane.dual_sum + rows.tilt(tau), 100 * p + 1000
@@ -69,8 +75,8 @@ def _solve_on_all_rows(rows: Rows, plane: Plane, tau: Array, nudge: Array) -> At
 
 
 def _solve_next(
-    setting: tuple[Callable[[Rows, Plane, Array, Array], Attempt], bool],
-    rows: Rows,
+    setting: tuple[Callable[[OrthonormalRows, Plane, Array, Array], Attempt], bool],
+    rows: OrthonormalRows,
     start: Start,
     taus: Array,
     progress: _Progress,
@@ -102,7 +108,7 @@ def _solve_next(
     )
 
 
-def _sweep(thorough: bool, taus: Array, rows: Rows, start: Start) -> Certificate:
+def _sweep(thorough: bool, taus: Array, rows: OrthonormalRows, start: Start) -> Certificate:
     """`taus` may end in NaN, which are not solved."""
     (p, n), count = rows.Q.shape, len(taus)
     methods = [solve_on_bands, _solve_on_all_rows] if n > 3 * band_size(n, p) else [_solve_on_all_rows]
@@ -118,7 +124,7 @@ def _sweep(thorough: bool, taus: Array, rows: Rows, start: Start) -> Certificate
 _SWEEPS = {thorough: functools.partial(_sweep, thorough) for thorough in (False, True)}
 
 
-def solve_quantiles(rows: Rows, start: Start, taus: Array, thorough: bool = True) -> Certificate:
+def solve_quantiles(rows: OrthonormalRows, start: Start, taus: Array, thorough: bool = True) -> Certificate:
     """Sort `taus` and split them into runs that are solved side by side, each moving away from the median.
 
     Unless `thorough`, a quantile that the bands cannot settle fails, and no second method is compiled.

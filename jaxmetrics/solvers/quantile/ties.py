@@ -10,7 +10,7 @@ import numpy as np
 from jaxmetrics.runtime.arguments import namespace, nonzero_or_one
 from jaxmetrics.runtime.control_flow import compiled_off_host
 from jaxmetrics.solvers.implicit import constant
-from jaxmetrics.solvers.quantile.program import Rows
+from jaxmetrics.solvers.quantile.program import OrthonormalRows
 from jaxmetrics.solvers.rank import Factor
 
 _TOWARD_OUTCOME, _ASIDE = 0.03, 1e-5
@@ -38,7 +38,7 @@ def deciding_point(factor: Factor, X: Any, y: Any, weights: Any, multipliers: An
 
 
 @compiled_off_host
-def lowering(rows: Rows, factor: Factor, point: Any) -> Any:
+def lowering(rows: OrthonormalRows, factor: Factor, point: Any) -> Any:
     """A pull on the plane that moves a dual value far more than rounding does, and far less than one."""
     xp, direction = namespace(rows.length, point), point @ factor.basis
     typical = rows.length.sum() / nonzero_or_one((rows.length > 0).sum()).astype(point.dtype)
