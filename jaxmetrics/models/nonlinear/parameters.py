@@ -83,5 +83,5 @@ def limits_by_name(bounds: Bounds, names: Sequence[str], terms: Mapping[str, lis
             if limit is not None:
                 limits[side, positions_of(name, names, terms, "parameter")] = np.ravel(limit)
     if (crossed := ~(limits[0] <= limits[1])).any():
-        raise InputError(f"the bounds of {names[crossed.argmax()]} must have low <= high")
+        raise InputError(f"the bounds of {names[int(crossed.argmax())]} must have low <= high")
     return limits
