@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxmetrics import core, losses
 from jaxmetrics.core import AR, ErrorStructure, Heteroskedastic, Omega, RandomEffects, use_mesh
+from jaxmetrics.runtime.backend import use_backend
 
 if TYPE_CHECKING:
     from jaxmetrics import inference
@@ -78,6 +79,7 @@ __all__ = [
     "ridge",
     "table",
     "upgrade",
+    "use_backend",
     "use_mesh",
 ]
 

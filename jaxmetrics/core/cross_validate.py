@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
@@ -13,9 +12,10 @@ from jax.typing import ArrayLike
 from jaxmetrics.estimators.data import Data, on_device
 from jaxmetrics.estimators.fitting import conclude, fit_batch
 from jaxmetrics.estimators.penalized import folds as folding
+from jaxmetrics.estimators.penalized.elastic_net import ElasticNet, path_seconds
 from jaxmetrics.estimators.penalized.moments import Moments, moments_by_part, standardize_parts
 from jaxmetrics.estimators.penalized.ridge import Ridge
-from jaxmetrics.estimators.penalized.solution import penalized_arguments
+from jaxmetrics.estimators.penalized.solution import job_shape, penalized_arguments
 from jaxmetrics.estimators.penalized.standardize import (
     Options,
     Outcome,
@@ -26,10 +26,16 @@ from jaxmetrics.estimators.penalized.standardize import (
 from jaxmetrics.estimators.shards import condensed_by_part, linear_shards
 from jaxmetrics.estimators.solution import Solution
 from jaxmetrics.runtime.arguments import checked, namespace, nan_if, nonnegative, real_array, shaped
+from jaxmetrics.runtime.arrays import xp
+from jaxmetrics.runtime.backend import (
+    dispatch,
+    dispatched,
+)
 from jaxmetrics.runtime.batching import batch_map
 from jaxmetrics.runtime.execution import in_transformation
 from jaxmetrics.runtime.faults import InputError
 from jaxmetrics.runtime.precision import full_precision
+from jaxmetrics.solvers.implicit import constant
 
 GRID_SIZE = 100
 LEAVE_ONE_OUT = "loo"
@@ -64,27 +70,27 @@ class CrossValidation:
 
 
 def _grids(outcome: Outcome, ratios: Array, rows: Array, all_penalized: bool) -> Array:
-    """`outcome` is posed with `l1_ratio=0.5`, so that it has both kinds of weight."""
+    """`outcome` is standardised with `l1_ratio=0.5`, so that it has both kinds of weight."""
     problem = outcome.problem
     l1, l2, columns = 2 * problem.l1_weight, 2 * problem.l2_weight, len(problem.c)
     pull = problem.c if all_penalized else problem.correlation(problem.unpenalized())
-    largest = jnp.where(l1 > 0, jnp.abs(pull) / l1, 0).max() * (1 + jnp.finfo(l1.dtype).eps ** 0.75)
-    first = jnp.where(largest > 0, largest, 1) / jnp.where(ratios > 0, ratios, 1)
-    last = first * jnp.minimum(ratios * 10, 1) * jnp.where(rows > columns, 1e-4, 1e-2)
+    largest = xp.where(l1 > 0, xp.abs(pull) / l1, 0).max() * (1 + xp.finfo(l1.dtype).eps ** 0.75)
+    first = xp.where(largest > 0, largest, 1) / xp.where(ratios > 0, ratios, 1)
+    last = first * xp.minimum(ratios * 10, 1) * xp.where(rows > columns, 1e-4, 1e-2)
     # Ridge never zeroes a coefficient, and its `lam` does not depend on the outcome.
-    weights = jnp.where((l2 > 0).any(), jnp.where(l2 > 0, l2, jnp.nan), 1)
-    first = jnp.where(ratios > 0, first, 1e3 * jnp.maximum(columns / rows, 1) / jnp.nanmin(weights))
-    last = jnp.where(ratios > 0, last, 1e-5 / jnp.nanmax(weights))
-    return first[:, None] * (last / first)[:, None] ** jnp.linspace(0, 1, GRID_SIZE, dtype=l1.dtype)[None]
+    weights = xp.where((l2 > 0).any(), xp.where(l2 > 0, l2, xp.nan), 1)
+    first = xp.where(ratios > 0, first, 1e3 * xp.maximum(columns / rows, 1) / xp.nanmin(weights))
+    last = xp.where(ratios > 0, last, 1e-5 / xp.nanmax(weights))
+    return first[:, None] * (last / first)[:, None] ** xp.linspace(0, 1, GRID_SIZE, dtype=l1.dtype)[None]
 
 
-@jax.jit
+@dispatched
 def _grids_from_moments(moments: Moments, options: Options, ratios: Array, rows: Array) -> Array:
-    outcome = standardize_parts(moments, jnp.ones_like(moments.weights), options)[1]
+    outcome = standardize_parts(moments, xp.ones_like(moments.weights), options)[1]
     return _grids(outcome, ratios, rows, options.penalty_factor is None)
 
 
-@jax.jit
+@dispatched
 def _grids_from_rows(data: folding.Arrays, options: Options, ratios: Array, rows: Array) -> Array:
     outcome = standardize_outcome(standardize(data[0], data[2], options), *data[:2], options)
     return _grids(outcome, ratios, rows, options.penalty_factor is None)
@@ -106,7 +112,7 @@ def _used_rows(y: Any, weights: Any) -> np.ndarray:
 
 
 def _arrays(data: Data) -> folding.Arrays:
-    X, y, weights = (jnp.asarray(array, data.dtype) for array in on_device(data)[:3])
+    X, y, weights = (xp.asarray(array, data.dtype) for array in on_device(data)[:3])
     return X, y, weights
 
 
@@ -129,7 +135,8 @@ def penalty_grid(
     data, options, ratios, invalid = _arguments(
         X, y, weights, l1_ratio, penalty_factor, intercept, standardize
     )
-    grids = _grids_from_rows(_arrays(data), options, jax.lax.stop_gradient(ratios), (data.weights > 0).sum())
+    with dispatch(("grid", data.x.shape), 1e-3, 0.7):
+        grids = _grids_from_rows(_arrays(data), options, constant(ratios), (data.weights > 0).sum())
     return nan_if(invalid | data.invalid, grids.reshape(*np.shape(l1_ratio), GRID_SIZE))
 
 
@@ -137,33 +144,35 @@ def _by_folds(
     data: Data, options: Options, lam: Any, ratios: Any, is_ridge: bool, folds: folding.Folds, factor_of: Any
 ) -> tuple[Any, ...]:
     """The grids, the folds' squared errors `(R, K, L)` and weights, and the paths, the whole's last."""
-    (n, p), count, xp = data.x.shape, folds.training.shape[1], namespace(data.weights)
+    (n, p), count, own = data.x.shape, folds.training.shape[1], namespace(data.weights)
     rows = (data.weights > 0).sum()
     fit: Any
     shared: Any
     if not in_transformation() and fits_gram(n, p) and count * p**2 <= max(3 * n * p, _SMALL_MOMENTS):
-        fit, shared = folding.fit_from_moments, jax.device_put(moments_by_part(data, folds.parts))
+        fit, shared = folding.fit_from_moments, jax.tree.map(xp.asarray, moments_by_part(data, folds.parts))
         lam = _grids_from_moments(shared, options, ratios, rows) if lam is None else lam
     else:
         arrays = _arrays(data)
         fit, shared = folding.fit_from_rows, (np.pad(folds.parts, (0, len(arrays[1]) - n)), arrays)
-        lam = _grids_from_rows(arrays, options, jax.lax.stop_gradient(ratios), rows) if lam is None else lam
+        lam = _grids_from_rows(arrays, options, constant(ratios), rows) if lam is None else lam
     training, tested = np.vstack([folds.training, np.ones(count, bool)]), np.append(folds.tested, 0)
     ratio, fold = np.divmod(np.arange(len(ratios) * len(tested)), len(tested))
     lam, ratios = (namespace().asarray(array) for array in (lam, ratios))
     factors = None
     if factor_of is not None:
-        own = [factor_of(data.weights * chosen[folds.parts]) for chosen in folds.training]
-        factors = np.array([*own, options.penalty_factor])[fold]
+        each = [factor_of(data.weights * chosen[folds.parts]) for chosen in folds.training]
+        factors = np.array([*each, options.penalty_factor])[fold]
     items = (training[fold], tested[fold], lam[ratio], ratios[ratio], factors)
     heavy = p > _FEW_COLUMNS or len(fold) <= _FEW_PATHS
     results = batch_map(folding.fold_fitter(fit, is_ridge), items, shared, options, heavy=heavy)
     paths, squares = jax.tree.map(
         lambda leaf: leaf.reshape(len(ratios), len(tested), *leaf.shape[1:]), results
     )
-    sizes = xp.zeros(count, data.dtype)
+    sizes = own.zeros(count, data.dtype)
     sizes = (
-        np.bincount(folds.parts, data.weights, count) if xp is np else sizes.at[folds.parts].add(data.weights)
+        np.bincount(folds.parts, data.weights, count)
+        if own is np
+        else sizes.at[folds.parts].add(data.weights)
     )
     return lam, squares[:, :-1], namespace().asarray(sizes)[folds.tested], paths
 
@@ -233,27 +242,33 @@ def cross_validate(
     data, options, ratios, invalid = _arguments(
         X, y, weights, l1_ratio, penalty_factor, intercept, standardize
     )
-    xp, is_ridge = namespace(), not isinstance(l1_ratio, jax.core.Tracer) and not np.any(l1_ratio)
+    own, is_ridge = namespace(), not isinstance(l1_ratio, jax.core.Tracer) and not np.any(l1_ratio)
     if lam is not None:
         lam, bad = nonnegative("lam", shaped("lam", lam, (), ("L",)).reshape(-1), data.dtype)
-        lam, invalid = xp.tile(lam[None], (len(ratios), 1)), invalid | bad.any()
+        lam, invalid = own.tile(lam[None], (len(ratios), 1)), invalid | bad.any()
     if not isinstance(folds, str):
         split = folding.make_folds(folds, _used_rows(data.y, weights), seed, ordered)
-        lam, squares, sizes, paths = _by_folds(data, options, lam, ratios, is_ridge, split, factor_of)
+        count, penalties = len(ratios) * (len(split.tested) + 1), GRID_SIZE if lam is None else lam.shape[1]
+        seconds = count * (1e-3 if is_ridge else path_seconds(data.x.shape, penalties))
+        with dispatch(
+            ("folds", job_shape(data), count, penalties, is_ridge), seconds, ElasticNet.compilation
+        ):
+            lam, squares, sizes, paths = _by_folds(data, options, lam, ratios, is_ridge, split, factor_of)
     elif folds != LEAVE_ONE_OUT or not is_ridge or len(ratios) > 1 or ordered or in_transformation():
         raise InputError(
             f'folds="loo" is for unordered ridge (l1_ratio=0) outside a transformation; got {folds!r}'
         )
     else:
-        lam, squares, sizes, paths = _by_rows(data, options, lam, ratios)
+        with dispatch(("loo", data.x.shape), 1e-2, Ridge.compilation):
+            lam, squares, sizes, paths = _by_rows(data, options, lam, ratios)
 
     paths = conclude(paths, data, invalid)
     mse = nan_if(invalid | data.invalid, squares.sum(1) / sizes.sum())
     spread = (squares / sizes[None, :, None] - mse[:, None]) ** 2 * sizes[None, :, None]
-    se = xp.sqrt(spread.sum(1) / sizes.sum() / (len(sizes) - 1) + xp.finfo(mse.dtype).tiny)
+    se = own.sqrt(spread.sum(1) / sizes.sum() / (len(sizes) - 1) + own.finfo(mse.dtype).tiny)
     row = mse.min(1).argmin()
-    least = xp.where(mse[row] == mse[row].min(), lam[row], -1).argmax()
-    one_se = xp.where(mse[row] <= (mse + se)[row, least], lam[row], -1).max()
+    least = own.where(mse[row] == mse[row].min(), lam[row], -1).argmax()
+    one_se = own.where(mse[row] <= (mse + se)[row, least], lam[row], -1).max()
     shown = slice(None) if np.ndim(l1_ratio) else 0
     path = jax.tree.map(lambda leaf: leaf[row, -1], paths)
     return CrossValidation(

@@ -2,7 +2,7 @@
 
 from jax.typing import ArrayLike
 
-from jaxmetrics.estimators.data import checked_linear_data, on_device
+from jaxmetrics.estimators.data import checked_linear_data
 from jaxmetrics.estimators.fitting import conclude, fit_batch
 from jaxmetrics.estimators.ols import Ols
 from jaxmetrics.estimators.shards import condensed
@@ -41,6 +41,4 @@ def ols(
     """
     given = condensed(X, y, weights) if vcov is None and cluster is None else (X, y, weights)
     data = checked_linear_data(*given, needs_more_rows=True)
-    request = requested(data, vcov, cluster, lags, time)
-    placed = data if Ols().runs_in_numpy(data) else on_device(data, may_pad=request is None)
-    return conclude(fit_batch(Ols(), placed, request), data)
+    return conclude(fit_batch(Ols(), data, requested(data, vcov, cluster, lags, time)), data)

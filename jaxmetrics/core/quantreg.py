@@ -2,7 +2,7 @@
 
 from jax.typing import ArrayLike
 
-from jaxmetrics.estimators.data import checked_linear_data, on_device
+from jaxmetrics.estimators.data import checked_linear_data
 from jaxmetrics.estimators.fitting import conclude, fit_batch
 from jaxmetrics.estimators.quantile.linear import Quantile
 from jaxmetrics.estimators.solution import Solution
@@ -47,6 +47,4 @@ def quantreg(
     data = checked_linear_data(X, y, weights, needs_more_rows=True)
     levels, invalid = checked_levels(tau, data.dtype)
     request = quantile_request(vcov, cluster, len(data.x))
-    estimator = Quantile(levels)
-    placed = data if estimator.runs_in_numpy(data) else on_device(data, may_pad=request is None)
-    return conclude(fit_batch(estimator, placed, request), data, invalid)
+    return conclude(fit_batch(Quantile(levels), data, request), data, invalid)

@@ -3,16 +3,16 @@
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxmetrics.estimators.data import on_device
 from jaxmetrics.estimators.fitting import conclude, fit_batch
 from jaxmetrics.estimators.penalized.moments import moments_by_part, standardize_parts
 from jaxmetrics.estimators.penalized.ridge import Ridge, ridge_from_gram
-from jaxmetrics.estimators.penalized.solution import penalized_arguments
+from jaxmetrics.estimators.penalized.solution import job_shape, penalized_arguments
 from jaxmetrics.estimators.penalized.standardize import (
     Options,
     fits_gram,
 )
 from jaxmetrics.estimators.solution import Solution
+from jaxmetrics.runtime.backend import dispatch
 from jaxmetrics.runtime.execution import in_transformation
 from jaxmetrics.runtime.precision import full_precision
 
@@ -41,8 +41,9 @@ def ridge(
     data, options, invalid = penalized_arguments(X, y, weights, given)
     n, p = data.x.shape
     if not data.batched and not in_transformation() and n > p and fits_gram(n, p):
-        design, outcome = standardize_parts(moments_by_part(data), np.ones(1), options)
-        solution, trusted = ridge_from_gram(design, outcome, options)
+        with dispatch(("ridge", job_shape(data), options.lam.shape), 5e-4, Ridge.compilation):
+            design, outcome = standardize_parts(moments_by_part(data), np.ones(1), options)
+            solution, trusted = ridge_from_gram(design, outcome, options)
         if trusted:
             return conclude(solution, data, invalid)
-    return conclude(fit_batch(Ridge(options), on_device(data)), data, invalid)
+    return conclude(fit_batch(Ridge(options), data), data, invalid)

@@ -19,6 +19,7 @@ from jaxmetrics.estimators.parameters import checked_starts, split_start, spread
 from jaxmetrics.estimators.solution import Solution
 from jaxmetrics.estimators.stopping import Stopping
 from jaxmetrics.runtime.arguments import checked_count, namespace, nonnegative, reject
+from jaxmetrics.runtime.backend import jitted
 from jaxmetrics.runtime.batching import batch_map
 from jaxmetrics.runtime.execution import in_transformation
 from jaxmetrics.runtime.faults import InputError
@@ -91,12 +92,12 @@ class _Task(NamedTuple):
         )
 
 
-@jax.jit
+@jitted
 def _begin(item: tuple[Array, Array], task: _Task) -> training.Run:
     return training.begin(task.method, task.monitor, item[0], jax.random.PRNGKey(item[1]))
 
 
-@jax.jit
+@jitted
 def _advance(run: training.Run, task: _Task, patience: Array, limit: Array) -> tuple[training.Run, Array]:
     run = training.advance(task.method, task.monitor, run, patience, limit)
     return run, training.mean_square(task.predict, run.theta, task.rows)

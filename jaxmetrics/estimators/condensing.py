@@ -4,11 +4,11 @@ Least squares, with or without a penalty, gives the same fit on them. So data in
 needs no estimators of its own.
 """
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxmetrics.runtime.backend import jitted
 from jaxmetrics.runtime.partition import Partition, map_groups
 from jaxmetrics.runtime.precision import own_settings
 from jaxmetrics.solvers.least_squares import triangularize
@@ -33,7 +33,7 @@ def condense(table: Array, weights: Array) -> tuple[Array, Array]:
     return jnp.where(total == 0, 0, rows), jnp.full(count, total / count)
 
 
-@jax.jit
+@jitted
 def _condense_part(item: tuple[tuple[Array, Array], Array, None]) -> tuple[Array, Array]:
     (table, weights), real, _ = item
     return condense(table, weights * real)

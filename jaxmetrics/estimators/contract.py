@@ -10,8 +10,6 @@ from jaxmetrics.estimators.linearization import Linearization
 from jaxmetrics.estimators.parameters import at_bounds
 from jaxmetrics.estimators.solution import Solution
 from jaxmetrics.runtime.batching import chunk_size
-from jaxmetrics.runtime.devices import current_mesh
-from jaxmetrics.runtime.execution import on_host
 from jaxmetrics.runtime.types import Array, PyTree
 
 
@@ -46,6 +44,11 @@ class Estimator:
     searches: ClassVar[bool] = True
     """Otherwise a fit factorises nothing beyond its design."""
 
+    compilation: ClassVar[float] = 1.5
+    """The seconds that it takes."""
+    pads_rows: ClassVar[bool] = False
+    """Whether `x` is a matrix to which rows of weight zero can be added, so that nearby sizes share code."""
+
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
 
@@ -74,11 +77,12 @@ class Estimator:
         return solution if finish is None else finish(self, design, solution, rows)
 
     def suits_host(self, data: Data) -> bool:
-        """Whether a CPU does better in NumPy than by compiling."""
+        """Whether a CPU does best to take each fit in NumPy, however often it is asked."""
         return False
 
-    def runs_in_numpy(self, data: Data) -> bool:
-        return on_host() and not (data.batched and current_mesh()) and self.suits_host(data)
+    def numpy_seconds(self, data: Data) -> float:
+        """What one fit takes in NumPy, beyond its time once compiled."""
+        return 1e-3
 
     def chunk(self, data: Data) -> int:
         """How many fits to vectorise. By default a CPU takes one at a time, and a GPU many."""

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmetrics.runtime.arguments import namespace, reject, shaped
+from jaxmetrics.runtime.backend import in_numpy
 from jaxmetrics.runtime.execution import in_transformation
 from jaxmetrics.runtime.faults import InputError
 from jaxmetrics.runtime.padding import padded_length, to_device
@@ -120,6 +121,8 @@ def checked_linear_data(X: Any, y: Any, weights: Any, *, needs_more_rows: bool, 
 def on_device(data: Data, may_pad: bool = True) -> Data:
     """With `X` on the device. A single fit's rows are padded, with weight zero."""
     n, p = data.x.shape
+    if in_numpy():
+        return data.on_host()
     if data.batched or not may_pad or namespace(data.x, data.y, data.weights) is jnp:
         return data._replace(x=to_device(data.x, data.dtype, n))
     X, y, weights = (to_device(array, data.dtype, padded_length(n, p)) for array in data[:3])

@@ -13,10 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmetrics.estimators.contract import Estimator, Finish, Rows
-from jaxmetrics.estimators.data import Data
+from jaxmetrics.estimators.data import Data, on_device
 from jaxmetrics.estimators.solution import S, Solution, invalidate
+from jaxmetrics.runtime.backend import dispatch, in_numpy, shapes_of
 from jaxmetrics.runtime.batching import batch_map, on_every_core, stacked
-from jaxmetrics.runtime.execution import in_transformation
+from jaxmetrics.runtime.devices import current_mesh
+from jaxmetrics.runtime.execution import in_transformation, on_host
 from jaxmetrics.runtime.types import Array, PyTree
 from jaxmetrics.solvers.status import Status
 
@@ -70,13 +72,23 @@ def fit_batch(
     estimator: Estimator, data: Data, finish: Finish | None = None, design: PyTree = None
 ) -> Solution:
     """Fit each outcome and set of weights. They share the `design` if it is given, or if they can."""
-    in_numpy = estimator.runs_in_numpy(data)
-    if in_numpy:
+    if on_host() and not (data.batched and current_mesh()) and estimator.suits_host(data):
+        return _fit_batch(estimator, data, finish, design, is_plain=True)
+    job = shapes_of((estimator, data.x, finish)), data.batched
+    with dispatch(job, data.fits * estimator.numpy_seconds(data), estimator.compilation):
+        placed = on_device(data, may_pad=finish is None) if estimator.pads_rows else data
+        return _fit_batch(estimator, placed, finish, design, bool(in_numpy()))
+
+
+def _fit_batch(
+    estimator: Estimator, data: Data, finish: Finish | None, design: PyTree, is_plain: bool
+) -> Solution:
+    if is_plain:
         data, (estimator, finish) = data.on_host(), jax.device_get((estimator, finish))
     vectors = {"y": data.y, "weights": data.weights}
     batch = {name: vector for name, vector in vectors.items() if vector.ndim == 2}
     shared = {
-        name: vector if in_numpy else vector.astype(data.dtype)
+        name: vector if is_plain else vector.astype(data.dtype)
         for name, vector in vectors.items()
         if vector.ndim == 1
     }
@@ -85,10 +97,12 @@ def fit_batch(
     fit_one, others = _FitOne(data.dtype), (shared, data.x, estimator, finish)
     if not batch:
         return fit_one({}, *others)
-    if in_numpy:
+    if is_plain:
         return stacked(
             on_every_core(
-                lambda k: fit_one({name: all_[k] for name, all_ in batch.items()}, *others), range(data.fits)
+                lambda k: fit_one({name: all_[k] for name, all_ in batch.items()}, *others),
+                range(data.fits),
+                data.size,
             )
         )
     return batch_map(fit_one, batch, *others, chunk=estimator.chunk(data))

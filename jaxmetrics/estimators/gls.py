@@ -16,6 +16,7 @@ from jaxmetrics.estimators.linearization import Linearization
 from jaxmetrics.estimators.ols import linearized, regress
 from jaxmetrics.estimators.solution import Solution, invalidate, status_of
 from jaxmetrics.runtime.arguments import namespace, nonzero_or_one, reject
+from jaxmetrics.runtime.backend import jitted
 from jaxmetrics.runtime.batching import chunk_size, factorization_work
 from jaxmetrics.runtime.control_flow import choose
 from jaxmetrics.runtime.execution import in_transformation
@@ -81,7 +82,7 @@ def _update(X: Any, y: Any, errors: ErrorStructure, coef: Any) -> tuple[Whitened
     return result, parameters, xp.linalg.norm(X @ (result.solution.coef - coef)) / length
 
 
-@jax.jit
+@jitted
 def _traced_update(X: Any, y: Any, errors: ErrorStructure, coef: Any) -> tuple[Whitened, dict[str, Any], Any]:
     return _update(X, y, errors, coef)
 
@@ -168,6 +169,10 @@ class Gls(Estimator):
 
     def suits_host(self, data: Data) -> bool:
         return not data.batched
+
+    def numpy_seconds(self, data: Data) -> float:
+        """In NumPy a fit whose Omega is invalid would raise, where a batch must give a status."""
+        return np.inf
 
     def chunk(self, data: Data) -> int:
         return chunk_size(data.size, lapack_work=factorization_work(*data.x.shape))

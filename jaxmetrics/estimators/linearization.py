@@ -9,6 +9,7 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 
 from jaxmetrics.runtime.arguments import namespace, nan_if
+from jaxmetrics.runtime.backend import jitted
 from jaxmetrics.runtime.types import Array
 from jaxmetrics.solvers.implicit import constant
 from jaxmetrics.solvers.least_squares import factorize
@@ -123,7 +124,7 @@ def renormalized(basis: Array, nearly_identity: Array) -> Array:
     return solve_triangular(cholesky(nearly_identity + unused, symmetrize=True), basis.T, lower=True).T
 
 
-@jax.jit
+@jitted
 def _differentiable_basis(factor: Factor, X: Array, weights: Array) -> Array:
     whitened = X @ factor.basis
     return renormalized(factor.basis, (weights[:, None] * whitened).T @ whitened)

@@ -4,22 +4,23 @@ import dataclasses
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from jaxmetrics.estimators.contract import Rows
 from jaxmetrics.estimators.data import Data
 from jaxmetrics.estimators.nls import Nls
 from jaxmetrics.estimators.solution import Solution
 from jaxmetrics.runtime.arguments import namespace
+from jaxmetrics.runtime.arrays import xp
+from jaxmetrics.runtime.backend import dispatched
 from jaxmetrics.runtime.batching import batch_map
 from jaxmetrics.runtime.types import Array, PyTree
 
 
-@jax.jit
+@dispatched
 def _from_start(start: PyTree, rows: Rows, estimator: "Multistart") -> Solution:
     model, held = estimator.model._replace(start=start), estimator.hold
     if held is not None and model.bounds is not None:
-        lower, upper = (jax.tree.map(jnp.where, held, start, limit) for limit in model.bounds)
+        lower, upper = (jax.tree.map(xp.where, held, start, limit) for limit in model.bounds)
         model = model._replace(bounds=(lower, upper))
     return Nls(model).fit(None, rows)
 
@@ -44,14 +45,14 @@ class Multistart(Nls):
 
     def fit(self, design: None, rows: Rows) -> Solution:
         each = batch_map(_from_start, self.starts, rows, self, chunk=Nls(self.model).chunk(rows))
-        xp = namespace(each.loss)
-        losses = xp.where(xp.isnan(each.loss), xp.inf, each.loss)
-        y, weights = xp.asarray(rows.y), xp.asarray(rows.weights)
-        eps = xp.finfo(y.dtype).eps
+        own = namespace(each.loss)
+        losses = own.where(own.isnan(each.loss), own.inf, each.loss)
+        y, weights = own.asarray(rows.y), own.asarray(rows.weights)
+        eps = own.finfo(y.dtype).eps
         tied = each.converged & (
             losses <= losses.min() * (1 + max(1e-6, 100 * eps)) + 1e4 * eps**2 * (weights * y) @ y
         )
-        best = xp.where(tied.any(), tied.argmax(), losses.argmin())
+        best = own.where(tied.any(), tied.argmax(), losses.argmin())
         return MultistartSolution(
             **vars(jax.tree.map(lambda leaf: leaf[best], each)), reached=tied.sum(), each=each
         )
@@ -60,6 +61,9 @@ class Multistart(Nls):
         return (
             Multistart(self.model, starts) if len(starts) > 1 else Nls(self.model._replace(start=starts[0]))
         )
+
+    def numpy_seconds(self, data: Data) -> float:
+        return len(jax.tree.leaves(self.starts)[0]) * super().numpy_seconds(data)
 
     def chunk(self, data: Data | Rows) -> int:
         return 1

@@ -1,6 +1,7 @@
 """Nonlinear least squares."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,29 +9,40 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.flatten_util import ravel_pytree
 
 from jaxmetrics.estimators.contract import Estimator, Rows
 from jaxmetrics.estimators.data import Data, screen
-from jaxmetrics.estimators.functions.program import Program
+from jaxmetrics.estimators.functions.program import Program, values_and_jacobian
 from jaxmetrics.estimators.functions.tracing import trace_mean
 from jaxmetrics.estimators.linearization import Linearization
 from jaxmetrics.estimators.ols import linearized
-from jaxmetrics.estimators.parameters import at_bounds, checked_bounds, checked_start, split_start
+from jaxmetrics.estimators.parameters import (
+    at_bounds,
+    checked_bounds,
+    checked_start,
+    flattened,
+    shaped_like,
+    split_start,
+)
 from jaxmetrics.estimators.shards import Shards
 from jaxmetrics.estimators.solution import Solution, invalidate, status_of
 from jaxmetrics.estimators.stopping import Stopping
 from jaxmetrics.losses import sum_of_squares
 from jaxmetrics.runtime import types
 from jaxmetrics.runtime.arguments import namespace, nonzero_or_one, real_array, reject, shaped
+from jaxmetrics.runtime.arrays import xp
+from jaxmetrics.runtime.backend import (
+    dispatched,
+    in_numpy,
+)
 from jaxmetrics.runtime.batching import chunk_size
-from jaxmetrics.runtime.control_flow import choose
+from jaxmetrics.runtime.control_flow import choose, compiled_off_host
 from jaxmetrics.runtime.execution import on_cpu
 from jaxmetrics.runtime.faults import InputError
 from jaxmetrics.runtime.precision import working_dtype
 from jaxmetrics.runtime.types import PyTree
 from jaxmetrics.solvers import gauss_newton
-from jaxmetrics.solvers.implicit import found, implicit_root, solve_scaled
+from jaxmetrics.solvers.implicit import constant, found, implicit_root, solve_scaled
 from jaxmetrics.solvers.jacobians import Point, linearize_residuals, power_of_two
 from jaxmetrics.solvers.least_squares import factorize
 from jaxmetrics.solvers.status import Status
@@ -59,114 +71,150 @@ class TracedMean(NamedTuple):
         return value if self.shards is None else reduce(value, self.shards.axes)
 
 
-@jax.jit
-def _fit(x: Any, y: Array, weights: Array, model: TracedMean) -> Solution:
-    # A start of 1e-180 may be the parameter's scale or stand for zero. Halfway, squares are in range.
-    start, from_vector = ravel_pytree(model.start)
-    units = power_of_two(jnp.sqrt(jnp.abs(lax.stop_gradient(start))))
-    start /= units
-    bounds = model.bounds and (
-        ravel_pytree(model.bounds[0])[0] / units,
-        ravel_pytree(model.bounds[1])[0] / units,
-    )
+class _Scaled(NamedTuple):
+    """A fit whose parameters are one vector `theta`, in `units`."""
 
-    def unravel(theta: Array) -> Any:
-        return from_vector(theta * units)
+    model: TracedMean
+    rows: Rows
+    units: Array
 
-    def residuals(
-        theta: Array, constants: list[Any], x: Any, y: Array, weights: Array, program: Program = model.program
-    ) -> Array:
-        resid = y - program(constants, unravel(theta), x).astype(y.dtype)
+    @property
+    def bounds(self) -> gauss_newton.Limits:
+        limits = self.model.bounds
+        return limits and (
+            xp.divide(flattened(limits[0]), self.units),
+            xp.divide(flattened(limits[1]), self.units),
+        )
+
+    def params(self, theta: Array) -> PyTree:
+        return shaped_like(self.model.start, theta * self.units)
+
+    def residuals(self, theta: Array) -> Array:
+        x, y, weights = self.rows[:3]
+        resid = y - self.model.program(self.model.constants, self.params(theta), x).astype(y.dtype)
         return jnp.where((weights == 0) & ~jnp.isfinite(resid), 0, resid)
 
-    data = (model.constants, x, y, weights)
-    fixed, fixed_start, fixed_bounds = lax.stop_gradient((data, start, bounds))
-    # Measuring residuals against the outcome keeps their squares in range, whatever its unit.
-    root_weights, outcome = jnp.sqrt(fixed[3]), fixed[2]
-    unit = model.over_devices(jnp.abs(root_weights * outcome).max(), lax.pmax)
-    scale = root_weights / nonzero_or_one(unit)
+    def _in_numpy(self, theta: Array, scale: Array) -> Point:
+        fitted, jacobian = jax.device_get(
+            values_and_jacobian(*self.model[:2], self.params(theta), self.rows.x)
+        )
+        table = np.vstack([jacobian.T * self.units[:, None], self.rows.y - fitted]) * scale
+        table[:, scale == 0] = 0
+        moments = table @ table.T
+        return Point(theta, moments[-1, -1], moments[-1, :-1], moments[:-1, :-1])
 
-    def linearize_own_rows(theta: Array) -> Point:
-        if model.block is None:
-            return linearize_residuals(lambda theta: scale * residuals(theta, *fixed), theta)
-        program, constants = lax.stop_gradient(model.block)
+    def _in_blocks(self, theta: Array, scale: Array, block: Traced) -> Point:
+        model, n = self.model._replace(program=block[0], constants=block[1]), len(scale)
 
         def of_block(start: Array) -> Point:
             # The last block slides back to fit, so the rows that it repeats get no weight.
-            first = jnp.minimum(start, len(y) - _BLOCK_ROWS)
-            *rows, own = jax.tree.map(
-                lambda a: lax.dynamic_slice_in_dim(a, first, _BLOCK_ROWS), (*fixed[1:], scale)
+            first = jnp.minimum(start, n - _BLOCK_ROWS)
+            rows, own = jax.tree.map(
+                lambda a: lax.dynamic_slice_in_dim(a, first, _BLOCK_ROWS), (self.rows, scale)
             )
             own *= first + jnp.arange(_BLOCK_ROWS) >= start
             return linearize_residuals(
-                lambda t: own * residuals(t, constants, rows[0], rows[1], rows[2], program), theta
+                lambda theta: own * _Scaled(model, rows, self.units).residuals(theta), theta
             )
 
-        blocks = lax.map(of_block, jnp.arange(0, len(y), _BLOCK_ROWS))
-        return jax.tree.map(lambda parts: parts.sum(0), blocks)
+        return jax.tree.map(lambda parts: parts.sum(0), lax.map(of_block, jnp.arange(0, n, _BLOCK_ROWS)))
 
-    def linearize(theta: Array) -> Point:
-        return Point(theta, *model.over_devices(linearize_own_rows(theta)[1:]))
+    def point(self, theta: Array, scale: Array) -> Point:
+        """Of the residuals times `scale`."""
+        if in_numpy():
+            return self._in_numpy(theta, scale)
+        if self.model.block is None:
+            own = linearize_residuals(lambda theta: scale * self.residuals(theta), theta)
+        else:
+            own = self._in_blocks(theta, scale, self.model.block)
+        return Point(theta, *self.model.over_devices(own[1:]))
 
-    data_size = model.over_devices(jnp.sum((scale * outcome) ** 2))
-    eps = max(model.program.eps, float(jnp.finfo(y.dtype).eps))
-    goal = gauss_newton.Goal(model.tol, data_size, eps, model.program.has_kinks)
-    minimum = found(gauss_newton.minimize(linearize, fixed_start, fixed_bounds, goal, model.max_steps))
+    def with_derivative(self, minimum: gauss_newton.Minimum, unit: Array) -> tuple[Array, Array]:
+        """`theta` and the loss. Only a derivative evaluates the mean again."""
+        bounds = self.bounds
 
-    # Selecting keeps the NaN derivatives of a failed fit out of inputs that its batch shares.
-    data = choose(minimum.finite, data, fixed)
+        def loss(theta: Array) -> Array:
+            return sum_of_squares(self.residuals(theta), self.rows.weights)
 
-    def loss(theta: Array) -> Array:
-        return sum_of_squares(residuals(theta, *data), data[3])
+        # Forward mode also serves a mean with a `while_loop`, but costs a pass per parameter.
+        gradient = (jax.jacfwd if len(self.units) <= _FEW_PARAMETERS else jax.grad)(loss)
 
-    # Forward mode also serves a mean with a `while_loop`, but costs a pass per parameter.
-    gradient = (jax.jacfwd if len(start) <= _FEW_PARAMETERS else jax.grad)(loss)
+        def stationarity(theta: Array) -> Array:
+            if bounds is None:
+                return gradient(theta)
+            bound = jnp.where(minimum.theta <= bounds[0], *bounds)
+            pinned = jnp.where(minimum.at_bound, bound, theta)
+            return jnp.where(minimum.at_bound, theta - pinned, gradient(pinned))
 
-    def stationarity(theta: Array) -> Array:
-        if bounds is None:
-            return gradient(theta)
-        bound = jnp.where(minimum.theta <= bounds[0], *bounds)
-        pinned = jnp.where(minimum.at_bound, bound, theta)
-        return jnp.where(minimum.at_bound, theta - pinned, gradient(pinned))
+        hessian = lax.stop_gradient(jax.jacfwd(stationarity)(minimum.theta))
+        hessian += 2 * unit**2 * minimum.creases  # a minimum on a kink stays on it
+        theta = implicit_root(stationarity, minimum.theta, lambda rhs: solve_scaled(hessian, rhs))
+        total = self.model.over_devices(loss(theta))
+        return theta, implicit_root(lambda known: known - total, minimum.loss * unit**2, lambda rhs: rhs)
 
-    hessian = lax.stop_gradient(jax.jacfwd(stationarity)(minimum.theta))
-    hessian += 2 * unit**2 * minimum.creases  # a minimum on a kink stays on it
-    theta = implicit_root(stationarity, minimum.theta, lambda rhs: solve_scaled(hessian, rhs))
 
+@dispatched
+def _fit(rows: Rows, model: TracedMean) -> Solution:
+    # A start of 1e-180 may be the parameter's scale or stand for zero. Halfway, squares are in range.
+    start = xp.asarray(constant(flattened(model.start)))
+    live = _Scaled(model, rows, power_of_two(xp.sqrt(xp.abs(start))))
+    fixed = constant(live)
+    # Measuring residuals against the outcome keeps their squares in range, whatever its unit.
+    root_weights, outcome = xp.sqrt(fixed.rows.weights), fixed.rows.y
+    unit = nonzero_or_one(model.over_devices(xp.abs(root_weights * outcome).max(), lax.pmax))
+    scale = root_weights / unit
+    data_size = model.over_devices(xp.sum((scale * outcome) ** 2))
+    eps = max(model.program.eps, float(np.finfo(outcome.dtype).eps))
+    goal = gauss_newton.Goal(fixed.model.tol, data_size, eps, model.program.has_kinks)
+    point = functools.partial(fixed.point, scale=scale)
+    minimum = found(gauss_newton.minimize(point, start / fixed.units, fixed.bounds, goal, model.max_steps))
+
+    theta, loss = minimum.theta, minimum.loss * unit**2
+    if not in_numpy():
+        # Selecting keeps the NaN derivatives of a failed fit out of inputs that its batch shares.
+        theta, loss = choose(minimum.finite, live, fixed).with_derivative(minimum, unit)
     optimal = minimum.optimality <= model.tol
     status = status_of(optimal, minimum.iterations >= model.max_steps)
-    status = jnp.where(
+    status = xp.where(
         optimal & (minimum.singular & ~minimum.switched_off).any(), int(Status.NOT_IDENTIFIED), status
     )
-    dropped = jax.tree.map(lambda leaf: leaf > 0, from_vector(minimum.singular.astype(y.dtype)))
-    known = minimum.loss * nonzero_or_one(unit) ** 2  # so only a derivative evaluates the mean again
-    total = implicit_root(lambda total: total - model.over_devices(loss(theta)), known, lambda rhs: rhs)
-    solution = Solution(unravel(theta), None, total, minimum.optimality, minimum.iterations, status, dropped)
+    dropped = shaped_like(model.start, minimum.singular)
+    solution = Solution(
+        live.params(theta), None, loss, minimum.optimality, minimum.iterations, status, dropped
+    )
     return invalidate(solution, ~minimum.finite, Status.INVALID_START)
 
 
 class Nls(Estimator):
     model: TracedMean
 
+    compilation = 1.0
+
     def fit(self, design: None, rows: Rows) -> Solution:
-        return _fit(*rows[:3], self.model)
+        return _fit(rows, self.model)
 
     def held(self, coef: PyTree) -> types.Array:
         return at_bounds(coef, self.model.bounds)
 
-    @jax.jit
+    @compiled_off_host
     def linearize(self, design: None, coef: PyTree, rows: Rows) -> Linearization:
-        model, theta = self.model, ravel_pytree(coef)[0]
-        fitted, jacobian = model.program.with_jacobian(model.constants, coef, rows.x)
-        used = rows.weights > 0
-        jacobian = jnp.where(used[:, None] & ~self.held(coef)[None], jacobian, 0)
+        own, used = namespace(rows.y), rows.weights > 0
+        fitted, jacobian = map(own.asarray, values_and_jacobian(*self.model[:2], coef, rows.x))
+        jacobian = own.where(used[:, None] & ~self.held(coef)[None], jacobian, 0)
         return linearized(
-            factorize(jacobian, rows.weights), theta, jacobian, jnp.where(used, fitted, 0), rows
+            factorize(jacobian, rows.weights), flattened(coef), jacobian, own.where(used, fitted, 0), rows
         )
 
+    def _size(self, data: Data | Rows) -> tuple[int, int]:
+        return data.y.shape[-1], sum(leaf.size for leaf in jax.tree.leaves(self.model.start))
+
+    def numpy_seconds(self, data: Data) -> float:
+        n, p = self._size(data)
+        return 8e-3 + 6e-8 * n * (1 + p)
+
     def chunk(self, data: Data | Rows) -> int:
-        p = sum(leaf.size for leaf in jax.tree.leaves(self.model.start))
-        return chunk_size(data.y.shape[-1] * (1 + p), lapack_work=2 * p**3)
+        n, p = self._size(data)
+        return chunk_size(n * (1 + p), lapack_work=2 * p**3)
 
 
 def _is_number_list(node: Any) -> bool:
@@ -224,7 +272,7 @@ def trace_model(
 def fit_share(shards: Shards, data: Any, shared: tuple[TracedMean, Any]) -> Solution:
     (x, y, weights), (model, one_row) = data, shared
     x = jax.tree.map(lambda leaf, like: leaf.astype(like.dtype), x, one_row)
-    return _fit(x, y, weights, model._replace(shards=shards))
+    return _fit(Rows(x, y, weights), model._replace(shards=shards))
 
 
 def refuse_invalid_start(solution: Solution, x: PyTree, what: str = "mean or its Jacobian") -> None:

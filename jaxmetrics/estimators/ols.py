@@ -1,6 +1,5 @@
 """Ordinary and weighted least squares."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -11,6 +10,7 @@ from jaxmetrics.estimators.linearization import Linearization, with_residuals
 from jaxmetrics.estimators.solution import Solution, status_of
 from jaxmetrics.losses import sum_of_squares
 from jaxmetrics.runtime.arguments import namespace
+from jaxmetrics.runtime.backend import jitted
 from jaxmetrics.runtime.control_flow import compiled_off_host
 from jaxmetrics.runtime.types import Array
 from jaxmetrics.solvers.implicit import found, implicit_root
@@ -18,7 +18,7 @@ from jaxmetrics.solvers.least_squares import LeastSquares, factorize, solve_leas
 from jaxmetrics.solvers.rank import Factor
 
 
-@jax.jit
+@jitted
 def _with_derivative(factor: Factor, X: Array, y: Array, weights: Array) -> LeastSquares:
     fit = found(solve_least_squares(factor, *lax.stop_gradient((X, y, weights))))
 
@@ -36,10 +36,13 @@ def _solve(factor: Factor, X: Array, y: Array, weights: Array) -> LeastSquares:
 
 
 class Ols(Estimator):
-    searches = False
+    searches, pads_rows, compilation = False, True, 0.6
 
     def suits_host(self, data: Data) -> bool:
         return not data.batched
+
+    def numpy_seconds(self, data: Data) -> float:
+        return 2e-4
 
     def prepare(self, x: Array, weights: Array) -> Factor:
         return factorize(x, weights)

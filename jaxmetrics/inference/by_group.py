@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxmetrics.estimators.contract import Estimator, Rows
 from jaxmetrics.estimators.linearization import Linearization
 from jaxmetrics.inference.sandwich import sandwich
+from jaxmetrics.runtime.backend import jitted
 from jaxmetrics.runtime.batching import batch_map, chunk_size, factorization_work
 from jaxmetrics.runtime.groups import Groups
 from jaxmetrics.runtime.types import Array, PyTree
@@ -85,7 +86,7 @@ def _one_outcome(
     return figures | {"se": jnp.where(fit.dropped, jnp.nan, se), "df": covariance.df, "settled": is_settled}
 
 
-@jax.jit
+@jitted
 def fit_group(item: tuple[GroupRows, Array, Own], estimator: Estimator, plan: Plan) -> dict[str, Array]:
     """Its outcomes share one design."""
     group, own = item[0].only(item[1]), item[2]

@@ -48,7 +48,10 @@ def _with_errors(
     rows: Rows,
 ) -> Solution:
     (solution, tau, width, spread), (X, y, weights), xp = item, rows[:3], namespace(*rows)
-    resid, is_tied = weights * quantile.without_rounding(y - X @ solution.coef, y), xp.zeros((), bool)
+    resid, is_tied = (
+        weights * quantile.without_rounding(y - X @ solution.coef, xp.abs(X) @ xp.abs(solution.coef)),
+        xp.zeros((), bool),
+    )
 
     def by_kernel() -> Array:
         return quantile.normal_kernel(

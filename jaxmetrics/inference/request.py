@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
@@ -14,7 +15,7 @@ from jaxmetrics.estimators.linearization import Linearization
 from jaxmetrics.estimators.parameters import flattened, shaped_like
 from jaxmetrics.estimators.solution import Solution
 from jaxmetrics.inference.sandwich import Covariance, checked_kind, default_lags, sandwich
-from jaxmetrics.runtime.arguments import checked, namespace, reject, shaped
+from jaxmetrics.runtime.arguments import checked, namespace, nan_if, reject, shaped
 from jaxmetrics.runtime.execution import in_transformation
 from jaxmetrics.runtime.faults import InputError
 from jaxmetrics.runtime.groups import Groups, checked_groups
@@ -39,6 +40,10 @@ def groupings(cluster: Any, n: int) -> list[Groups]:
     groups = checked_groups("cluster", cluster, n)
     if groups.limit < 2:
         raise InputError("cluster must have at least two groups; the rows used have one")
+    if isinstance(cluster, jax.core.Tracer) and jnp.issubdtype(cluster.dtype, jnp.floating):
+        # Rounding may have merged such labels. One cluster gives NaN errors.
+        are_distinct = abs(cluster).max() < 2.0 ** (jnp.finfo(cluster.dtype).nmant + 1)
+        groups = Groups(groups.codes * are_distinct, groups.limit)
     return [groups]
 
 
@@ -57,9 +62,11 @@ def with_errors(solution: Solution, covariance: Covariance, undetermined: Array)
     """Away from a minimum they are NaN."""
     xp = namespace(covariance.meat)
     is_minimum = solution.converged | (solution.status == int(Status.NOT_IDENTIFIED))
-    matrix = covariance.voided(~is_minimum).without(undetermined | flattened(solution.dropped))
+    covariance, unknown = covariance.voided(~is_minimum), undetermined | flattened(solution.dropped)
+    # The root of a variance of zero would have no derivative.
+    se = covariance._replace(basis=xp.where(unknown[:, None], 1, covariance.basis)).standard_errors()
     return dataclasses.replace(
-        solution, vcov=matrix, se=shaped_like(solution.coef, xp.sqrt(matrix.diagonal()))
+        solution, vcov=covariance.without(unknown), se=shaped_like(solution.coef, nan_if(unknown, se))
     )
 
 

@@ -13,6 +13,7 @@ from jax import lax
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxmetrics.runtime.arguments import namespace
+from jaxmetrics.runtime.backend import in_numpy, jitted, running
 from jaxmetrics.runtime.devices import AXIS, current_mesh, place
 from jaxmetrics.runtime.execution import in_transformation, on_cpu, refuse_if_forked
 from jaxmetrics.runtime.types import PyTree
@@ -24,6 +25,7 @@ _ACCELERATOR_CHUNK_ELEMENTS = 2**27
 # Beyond this, jaxlib splits a batched factorisation over XLA's threads and waits for them. When all those
 # threads do so at once, none is left to do the work, and the process hangs.
 _SERIAL_LAPACK = 199_999
+_FREES_THE_LOCK = 2**19
 _TASK_BYTES = 2**22
 _TASKS_PER_CORE = 8
 
@@ -69,7 +71,7 @@ def _even_split(count: int, most: int) -> tuple[int, int]:
     return parts, -(-count // parts)
 
 
-@functools.partial(jax.jit, static_argnames=("function", "chunk"))
+@functools.partial(jitted, static=(0, 3))
 def _map_chunks(function: Callable[..., Any], batch: Any, shared: tuple[Any, ...], chunk: int) -> Any:
     count = _length(batch)
     parts, chunk = _even_split(count, chunk)
@@ -90,7 +92,7 @@ def _map_chunks(function: Callable[..., Any], batch: Any, shared: tuple[Any, ...
     return jax.tree.map(lambda leaf: leaf.reshape(parts * chunk, *leaf.shape[2:])[:count], results)
 
 
-@functools.partial(jax.jit, static_argnames=("function", "chunk", "mesh"))
+@functools.partial(jitted, static=(0, 3, 4))
 def _map_shares(function: Callable[..., Any], batch: Any, shared: Any, chunk: int, mesh: Mesh) -> Any:
     def of_share(share: Any, shared: Any) -> Any:
         return lax.all_gather(_map_chunks(function, share, shared, chunk), AXIS, tiled=True)
@@ -109,18 +111,25 @@ def _on_mesh(function: Callable[..., Any], batch: Any, shared: Any, chunk: int, 
     return jax.tree.map(lambda leaf: np.asarray(leaf)[:count], results)
 
 
-def on_every_core(task: Callable[[int], Any], arguments: Sequence[int]) -> list[Any]:
-    """XLA keeps a loop of small steps on one core, so host threads run several such loops at once."""
-    x64 = jax.config.read("jax_enable_x64")
+def on_every_core(task: Callable[[int], Any], arguments: Sequence[int], size: int = 0) -> list[Any]:
+    """XLA keeps a loop of small steps on one core, so host threads run several such loops at once.
+
+    NumPy gains from them only if a task's arrays are of a large `size`.
+    """
+    x64, is_numpy = jax.config.read("jax_enable_x64"), in_numpy()
 
     def run(argument: int) -> Any:
-        with jax.enable_x64(x64), jax.numpy_dtype_promotion("standard"):  # settings belong to the thread
+        # Settings belong to the thread.
+        with jax.enable_x64(x64), jax.numpy_dtype_promotion("standard"), running(is_numpy):
             return jax.tree.map(np.asarray, task(argument))
 
-    if len(arguments) == 1:
-        return [run(arguments[0])]
-    with ThreadPoolExecutor(CORES) as pool:
+    if len(arguments) == 1 or (is_numpy and size < _FREES_THE_LOCK):
+        return list(map(run, arguments))
+    pool = ThreadPoolExecutor(CORES)
+    try:
         return list(pool.map(run, arguments))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # so that Ctrl-C does not wait for the rest
 
 
 def stacked(fits: Sequence[Any]) -> Any:
@@ -142,6 +151,11 @@ def batch_map(
     `function` is a key of the compilation cache, so it must not be made anew for each call. On a CPU,
     `heavy` items are taken one by one and not traced, so that they compile only the stages that they need.
     """
+    if in_numpy():
+        size = max(np.size(leaf) for leaf in jax.tree.leaves((_item(batch, 0), shared)))
+        return stacked(
+            on_every_core(lambda k: function(_item(batch, k), *shared), range(_length(batch)), size)
+        )
     refuse_if_forked()
     if (mesh := current_mesh()) is not None and _length(batch) > 1:
         return _on_mesh(function, batch, shared, chunk, mesh)

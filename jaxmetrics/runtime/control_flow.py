@@ -9,7 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxmetrics.runtime import arrays
 from jaxmetrics.runtime.arguments import namespace
+from jaxmetrics.runtime.backend import (
+    dispatched,
+    in_numpy,
+    jitted,
+)
 from jaxmetrics.runtime.execution import in_transformation
 from jaxmetrics.runtime.types import Array
 
@@ -22,14 +28,14 @@ DONE = -1
 
 def choose(condition: Array, if_true: State, if_false: State) -> State:
     """`where` over two pytrees."""
-    if namespace(condition) is np:
+    if in_numpy() or namespace(condition) is np:
         return if_true if condition else if_false
     return jax.tree.map(functools.partial(jnp.where, condition), if_true, if_false)
 
 
 def compiled_off_host(function: Callable[..., Result]) -> Callable[..., Result]:
     """For code written with `namespace`: run as it stands on host data, and otherwise under `jit`."""
-    on_host, compiled = np.errstate(all="ignore")(function), jax.jit(function)
+    on_host, compiled = np.errstate(all="ignore")(function), jitted(function)
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Result:
@@ -48,10 +54,10 @@ def while_loop(unfinished: Callable[[State], Any], step: Callable[[State], State
     return state
 
 
-@functools.partial(jax.jit, static_argnames=("stage", "index"))
+@functools.partial(dispatched, static=(0, 1))
 def _repeat(stage: Stage, index: int, arguments: tuple[Any, ...], state: State) -> State:
     step, setting = stage
-    return lax.while_loop(
+    return arrays.lax.while_loop(
         lambda state: state.stage == index, functools.partial(step, setting, *arguments), state
     )
 

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxmetrics.runtime.backend import running
 from jaxmetrics.runtime.execution import in_transformation, on_cpu, refuse_if_forked, with_automatic_sharding
 
 P = ParamSpec("P")
@@ -90,7 +91,7 @@ def full_precision(*data_names: str, compiles: bool = True) -> Callable[[Callabl
             # A GPU would otherwise round float32 products. A CPU never does, and the request slows it.
             with jax.default_matmul_precision(None if on_cpu() else "highest"):
                 if in_transformation():
-                    with jax.numpy_dtype_promotion("standard"):
+                    with jax.numpy_dtype_promotion("standard"), running(False):
                         return with_automatic_sharding(function, args, kwargs)
                 with own_settings():
                     result = function(*args, **kwargs)

@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
+from jaxmetrics.runtime.arrays import lax, updated, xp
 from jaxmetrics.runtime.execution import on_cpu
 
 T = TypeVar("T")
@@ -32,8 +32,8 @@ def fold_rows(
 
     def fold(index: Array | int, state: T) -> T:
         # The last block slides back to fit, so the rows that it repeats get no weight.
-        first = jnp.minimum(index * rows, n - rows)
-        scale = lax.dynamic_slice_in_dim(row_scale, first, rows) * (first + jnp.arange(rows) >= index * rows)
+        first = xp.minimum(index * rows, n - rows)
+        scale = lax.dynamic_slice_in_dim(row_scale, first, rows) * (first + xp.arange(rows) >= index * rows)
         block = lax.dynamic_slice_in_dim(X, first, rows)
         block = (block if center is None else block - center[None]) * scale[:, None]
         return step(state, lax.optimization_barrier(block), scale)
@@ -55,14 +55,14 @@ def gram(X: Array, row_scale: Array, center: Array | None = None) -> tuple[Array
         terms = [*(block[:, a:b].T @ block[:, a:] for a, b in spans), scale @ block]
         return [total + term for total, term in zip(sums, terms, strict=True)]
 
-    zeros = [jnp.zeros(shape, X.dtype) for shape in [*((b - a, p - a) for a, b in spans), (p,)]]
+    zeros = [xp.zeros(shape, X.dtype) for shape in [*((b - a, p - a) for a, b in spans), (p,)]]
     *panels, column_sums = fold_rows(add, zeros, X, row_scale, center)
     if count == 1:
         return panels[0], column_sums
     # Padding and stacking the panels instead can take jax 0.10 minutes to compile.
-    product = jnp.zeros((p, p), X.dtype)
+    product = xp.zeros((p, p), X.dtype)
     for (a, b), panel in zip(spans, panels, strict=True):
-        product = product.at[a:b, a:].set(panel).at[b:, a:b].set(panel[:, b - a :].T)
+        product = updated(updated(product, np.s_[a:b, a:], panel), np.s_[b:, a:b], panel[:, b - a :].T)
     return product, column_sums
 
 

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 
+from jaxmetrics.runtime.arrays import xp
 from jaxmetrics.solvers.jacobians import Point
 
 _GROWTH, _FADING, _LIFE = 8, 4, 8
@@ -18,7 +18,7 @@ class Creases(NamedTuple):
 
     @classmethod
     def none(cls, theta: Array) -> "Creases":
-        return cls(jnp.diag(jnp.zeros_like(theta)), jnp.int32(_LIFE))
+        return cls(xp.diag(xp.zeros_like(theta)), xp.int32(_LIFE))
 
     @property
     def exist(self) -> Array:
@@ -26,20 +26,20 @@ class Creases(NamedTuple):
 
     def faded(self) -> "Creases":
         """After a step that was taken."""
-        return Creases(jnp.where(self.age + 1 < _LIFE, self.curvature / _FADING, 0), self.age + 1)
+        return Creases(xp.where(self.age + 1 < _LIFE, self.curvature / _FADING, 0), self.age + 1)
 
     def with_jump(self, old: Point, new: Point, slack: Array) -> tuple[Array, "Creases"]:
         """Whether a failed step met a jump in the gradient, and the curvature that would explain that.
 
         `slack` is the squared move in the residuals that rounding or the step's own aim may account for.
         """
-        step, diagonal = new.theta - old.theta, jnp.diagonal(old.curvature)
+        step, diagonal = new.theta - old.theta, xp.diagonal(old.curvature)
         smooth_change = old.curvature @ step
         jump = old.descent - new.descent - smooth_change
         # Smooth residuals cannot move the gradient this much without moving the loss.
-        is_sudden = (jump**2 > 100 * (slack + jnp.abs(new.loss - old.loss)) * diagonal).any()
-        is_short = jnp.abs(step) <= _SHORT * (1 + jnp.abs(old.theta))
-        is_near = (is_short & (jnp.abs(jnp.diagonal(new.curvature) - diagonal) <= diagonal)).all()
-        curvature = self.curvature + _GROWTH * jnp.outer(jump, jump) / (jump @ step)
+        is_sudden = (jump**2 > 100 * (slack + xp.abs(new.loss - old.loss)) * diagonal).any()
+        is_short = xp.abs(step) <= _SHORT * (1 + xp.abs(old.theta))
+        is_near = (is_short & (xp.abs(xp.diagonal(new.curvature) - diagonal) <= diagonal)).all()
+        curvature = self.curvature + _GROWTH * xp.outer(jump, jump) / (jump @ step)
         found = is_sudden & is_near & (jump @ step > 2 * smooth_change @ step)
-        return found, Creases(curvature, jnp.zeros_like(self.age))
+        return found, Creases(curvature, xp.zeros_like(self.age))

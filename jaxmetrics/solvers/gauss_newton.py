@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
-from jax.scipy.linalg import cho_solve
+from jax import Array
 
+from jaxmetrics.runtime.arrays import lax, xp
+from jaxmetrics.runtime.backend import in_numpy
 from jaxmetrics.runtime.control_flow import choose
 from jaxmetrics.solvers.creases import Creases
 from jaxmetrics.solvers.jacobians import Point
-from jaxmetrics.solvers.rank import negligible
+from jaxmetrics.solvers.rank import cholesky, cholesky_solve, negligible
 
 _INLINE_PARAMETERS = 8
 _FIRST_DAMPING = 0.1
@@ -75,46 +76,46 @@ class Minimum(NamedTuple):
 
 
 def tolerance(dtype: jnp.dtype) -> float:
-    return float(jnp.finfo(dtype).eps) ** 0.5
+    return float(xp.finfo(dtype).eps) ** 0.5
 
 
 def _solve_positive(matrix: Array, rhs: Array) -> Array:
     """Solve for a matrix `rhs`. Tiny systems are eliminated inline, which spares a LAPACK call per fit."""
     p = len(matrix)
     if p > _INLINE_PARAMETERS:
-        return cho_solve((lax.linalg.cholesky(matrix, symmetrize_input=False), True), rhs)
+        return cholesky_solve(cholesky(matrix), rhs)
 
     def eliminate(k: Array, table: Array) -> Array:
         row = table[k][None, :] / table[k, k]
-        return jnp.where(jnp.arange(p)[:, None] == k, row, table - table[:, k][:, None] * row)
+        return xp.where(xp.arange(p)[:, None] == k, row, table - table[:, k][:, None] * row)
 
-    return lax.fori_loop(0, p, eliminate, jnp.hstack([matrix, rhs]))[:, p:]
+    return lax.fori_loop(0, p, eliminate, xp.hstack([matrix, rhs]))[:, p:]
 
 
 def _is_finite(point: Point) -> Array:
-    return jnp.isfinite(point.loss + jnp.trace(point.curvature))
+    return xp.isfinite(point.loss + xp.trace(point.curvature))
 
 
 def _at_bound(point: Point, bounds: Limits) -> Array:
     if bounds is None:
-        return jnp.zeros(len(point.theta), bool)
+        return xp.zeros(len(point.theta), bool)
     lower, upper = bounds
     return ((point.theta <= lower) & (point.descent <= 0)) | ((point.theta >= upper) & (point.descent >= 0))
 
 
 def _damped(point: Point, held: Array, damping: Array | float) -> Array:
     """`J'J + diag(damping)` on the free parameters, kept positive definite by a ridge at rounding level."""
-    diagonal = jnp.diagonal(point.curvature)
-    ridge = damping + 4 * len(held) * jnp.finfo(diagonal.dtype).eps * diagonal
-    free_block = jnp.where(held[:, None] | held[None, :], 0, point.curvature)
-    return free_block + jnp.diag(jnp.where(held | (ridge == 0), 1, ridge))
+    diagonal = xp.diagonal(point.curvature)
+    ridge = damping + 4 * len(held) * xp.finfo(diagonal.dtype).eps * diagonal
+    free_block = xp.where(held[:, None] | held[None, :], 0, point.curvature)
+    return free_block + xp.diag(xp.where(held | (ridge == 0), 1, ridge))
 
 
 def _secant_update(correction: Array, old: Point, new: Point) -> Array:
     """The symmetric rank-one update that makes `J'J + correction` explain the last change in the gradient."""
     step = new.theta - old.theta
     miss = old.descent - new.descent - ((old.curvature + new.curvature) / 2 + correction) @ step
-    return correction + jnp.outer(miss, miss) / (miss @ step + jnp.finfo(step.dtype).tiny)
+    return correction + xp.outer(miss, miss) / (miss @ step + xp.finfo(step.dtype).tiny)
 
 
 class Stepper(NamedTuple):
@@ -125,13 +126,13 @@ class Stepper(NamedTuple):
 
 def _rounding(point: Point, goal: Goal) -> Array:
     """The most that the length of the noise in the residuals can be."""
-    return 4 * goal.eps * jnp.sqrt(goal.data_size + point.theta**2 @ jnp.diagonal(point.curvature))
+    return 4 * goal.eps * xp.sqrt(goal.data_size + point.theta**2 @ xp.diagonal(point.curvature))
 
 
 def _allowance(point: Point, goal: Goal) -> Array:
     """The fall in the loss that rounding may promise and withhold. It is never a material one."""
-    return jnp.minimum(
-        _rounding(point, goal) ** 2, jnp.maximum(_IMMATERIAL * point.loss, goal.eps * goal.data_size)
+    return xp.minimum(
+        _rounding(point, goal) ** 2, xp.maximum(_IMMATERIAL * point.loss, goal.eps * goal.data_size)
     )
 
 
@@ -150,7 +151,7 @@ def stepper(
         alike: Whether the parameters share one scale and have no meaning alone, as a network's weights.
     """
     dtype, none = start.dtype, Creases.none(start)
-    eps = float(jnp.finfo(dtype).eps)
+    eps = float(xp.finfo(dtype).eps)
 
     def judge(state: State, new: Point, landed: Array) -> tuple[Array, Array, Array, Array]:
         """The predicted fall, the share of it had, whether a parameter is stranded, and the verdict."""
@@ -159,47 +160,47 @@ def stepper(
             2 * old.descent - (old.curvature + state.correction + state.creases.curvature) @ step
         )
         # Near the optimum the change in the loss is lost in rounding, but the slopes still measure it.
-        noise = jnp.minimum(64 * _rounding(old, goal) * jnp.sqrt(old.loss), _IMMATERIAL * old.loss)
-        blurred = jnp.maximum(predicted, jnp.abs(old.loss - new.loss)) <= noise
-        gain = jnp.where(blurred, step @ (old.descent + new.descent), old.loss - new.loss) / predicted
+        noise = xp.minimum(64 * _rounding(old, goal) * xp.sqrt(old.loss), _IMMATERIAL * old.loss)
+        blurred = xp.maximum(predicted, xp.abs(old.loss - new.loss)) <= noise
+        gain = xp.where(blurred, step @ (old.descent + new.descent), old.loss - new.loss) / predicted
         # A long step onto a plateau, where a parameter no longer matters, lowers the loss but strands it.
         # If shorter steps keep heading for the same bound, as an amplitude's may, the minimum is there.
-        stranded = (jnp.diagonal(new.curvature) < 1e-4 * jnp.diagonal(old.curvature)).any()
+        stranded = (xp.diagonal(new.curvature) < 1e-4 * xp.diagonal(old.curvature)).any()
         stranded &= ~(landed & (state.landings >= _REFUSED_LANDINGS))
         # Widths and scales have a pole at zero, beyond which lies a mirror image of the solution.
-        leap = (old.theta * new.theta < 0).any() & (jnp.abs(gain - 1) > 0.1)
+        leap = (old.theta * new.theta < 0).any() & (xp.abs(gain - 1) > 0.1)
         accept = _is_finite(new) & (predicted > 0) & (gain > _LEAST_GAIN) & (alike | ~(stranded | leap))
         return predicted, gain, stranded, accept | (state.iterations < 0)
 
     def iterate(state: State) -> State:
         old, first = state.point, state.iterations < 0
         theta = old.theta + state.step
-        new = linearize(theta if bounds is None else jnp.clip(theta, *bounds))
+        new = linearize(theta if bounds is None else xp.clip(theta, *bounds))
         step, landed = new.theta - old.theta, (new.theta != theta).any()
         predicted, gain, stranded, accept = judge(state, new, landed)
 
-        is_crease, creases = jnp.array(False), none
+        is_crease, creases = xp.array(False), none
         if goal.has_kinks:
             is_crease, grown = state.creases.with_jump(old, new, _rounding(old, goal) ** 2 + predicted)
             is_crease &= gain <= _LEAST_GAIN
             creases = choose(is_crease, grown, choose(accept, state.creases.faded(), state.creases))
 
         point = choose(accept, new, old)
-        rejections = jnp.where(accept, 0, state.rejections + 1)
-        change = jnp.where(accept, jnp.maximum(0.1, 1 - (2 * gain - 1) ** 3), 2 ** rejections.astype(dtype))
-        damping = jnp.maximum(state.damping * change, eps**2)
+        rejections = xp.where(accept, 0, state.rejections + 1)
+        change = xp.where(accept, xp.maximum(0.1, 1 - (2 * gain - 1) ** 3), 2 ** rejections.astype(dtype))
+        damping = xp.maximum(state.damping * change, eps**2)
         # Damping far below the curvature along a rejected step would only repeat that step.
         along = step @ old.curvature @ step / (step**2 @ state.scale)
-        damping = jnp.where(accept | ~(along < jnp.inf), damping, jnp.maximum(damping, along))
-        damping = jnp.where(first | is_crease, state.damping, damping)
+        damping = xp.where(accept | ~(along < xp.inf), damping, xp.maximum(damping, along))
+        damping = xp.where(first | is_crease, state.damping, damping)
         # A fading memory of each column's size keeps the damping on a parameter that nears a plateau.
-        scale = jnp.maximum(state.scale / 2, jnp.diagonal(point.curvature))
+        scale = xp.maximum(state.scale / 2, xp.diagonal(point.curvature))
         if alike:
-            scale = jnp.full_like(scale, scale.mean())
+            scale = xp.full_like(scale, scale.mean())
 
         # Plain Gauss-Newton ends slowly when the residuals are large, so the last steps learn the rest.
         near = accept & (state.optimality < 0.1) & (state.damping < along / 20) & ~creases.exist
-        correction = jnp.where(near, _secant_update(state.correction, old, new), 0)
+        correction = xp.where(near, _secant_update(state.correction, old, new), 0)
 
         held, creased = (
             _at_bound(point, bounds),
@@ -207,18 +208,18 @@ def stepper(
         )
         corrected, still = creased._replace(curvature=creased.curvature + correction), held | state.frozen
         systems = [_damped(corrected, still, damping * scale), _damped(creased, held, 0)]
-        descents = [jnp.where(mask, 0, point.descent)[:, None] for mask in (still, held)]
-        if len(theta) > _INLINE_PARAMETERS:  # see `batching` for why LAPACK gets no needless batch
+        descents = [xp.where(mask, 0, point.descent)[:, None] for mask in (still, held)]
+        if in_numpy() or len(theta) > _INLINE_PARAMETERS:  # see `batching` for why LAPACK gets no batch
             step, full_step = (_solve_positive(*pair)[:, 0] for pair in zip(systems, descents, strict=True))
         else:
-            step, full_step = jax.vmap(_solve_positive)(jnp.stack(systems), jnp.stack(descents))[..., 0]
+            step, full_step = jax.vmap(_solve_positive)(xp.stack(systems), xp.stack(descents))[..., 0]
 
         is_lower = first | (point.loss < state.lowest)
-        futile = jnp.where(is_lower, 0, state.futile + 1)
+        futile = xp.where(is_lower, 0, state.futile + 1)
         stalled = (futile >= _STALLED_STEPS) | (point.loss <= goal.eps**2 * goal.data_size)
-        allowance = _allowance(point, goal) + jnp.where(creases.exist, goal.eps**0.75 * point.loss, 0)
-        floor = jnp.where(stalled, allowance / goal.tol**2, 0) + jnp.finfo(dtype).tiny
-        optimality = jnp.sqrt(jnp.abs(descents[1][:, 0] @ full_step) / (point.loss + floor))
+        allowance = _allowance(point, goal) + xp.where(creases.exist, goal.eps**0.75 * point.loss, 0)
+        floor = xp.where(stalled, allowance / goal.tol**2, 0) + xp.finfo(dtype).tiny
+        optimality = xp.sqrt(xp.abs(descents[1][:, 0] @ full_step) / (point.loss + floor))
         progress = first | (point.loss < (1 - _NOTICEABLE) * state.milestone)
         return State(
             point=point,
@@ -227,11 +228,11 @@ def stepper(
             scale=scale,
             rejections=rejections,
             step=step,
-            optimality=jnp.where(creases.exist & ~stalled, jnp.maximum(optimality, 2 * goal.tol), optimality),
+            optimality=xp.where(creases.exist & ~stalled, xp.maximum(optimality, 2 * goal.tol), optimality),
             iterations=state.iterations + 1,
-            milestone=jnp.where(progress, point.loss, state.milestone),
-            idle=jnp.where(progress, 0, state.idle + 1),
-            lowest=jnp.where(is_lower, point.loss, state.lowest),
+            milestone=xp.where(progress, point.loss, state.milestone),
+            idle=xp.where(progress, 0, state.idle + 1),
+            lowest=xp.where(is_lower, point.loss, state.lowest),
             futile=futile,
             creases=creases,
             frozen=point.theta + full_step == point.theta,
@@ -243,15 +244,15 @@ def stepper(
         stuck = (state.rejections >= _MAX_REJECTIONS) | (state.idle >= _MAX_IDLE_STEPS)
         return (state.optimality > goal.tol) & ~stuck
 
-    zeros, one, count = jnp.zeros_like(start), jnp.ones((), dtype), jnp.int32(0)
+    zeros, one, count = xp.zeros_like(start), xp.ones((), dtype), xp.int32(0)
     before = State(
-        point=Point(start, one, zeros, jnp.diag(zeros)),
-        correction=jnp.diag(zeros),
+        point=Point(start, one, zeros, xp.diag(zeros)),
+        correction=xp.diag(zeros),
         damping=_FIRST_DAMPING * one,
         scale=zeros,
         rejections=count,
         step=zeros,
-        optimality=jnp.inf * one,
+        optimality=xp.inf * one,
         iterations=count - 1,
         milestone=one,
         idle=count,
@@ -271,11 +272,11 @@ def minimize(
     before, iterate, unfinished = stepper(linearize, start, bounds, goal)
     end = lax.while_loop(lambda state: unfinished(state) & (state.iterations < limit), iterate, before)
 
-    held, diagonal = _at_bound(end.point, bounds), jnp.diagonal(end.point.curvature)
-    floor = 16 * jnp.finfo(start.dtype).eps * diagonal
-    inverse = _solve_positive(_damped(end.point, held, floor), jnp.diag(jnp.ones_like(start)))
+    held, diagonal = _at_bound(end.point, bounds), xp.diagonal(end.point.curvature)
+    floor = 16 * xp.finfo(start.dtype).eps * diagonal
+    inverse = _solve_positive(_damped(end.point, held, floor), xp.diag(xp.ones_like(start)))
     # What the other columns leave of each one's square. Rounding can make it negative.
-    singular = ~held & ((diagonal == 0) | negligible(jnp.nan_to_num(1 / jnp.diagonal(inverse)), diagonal))
+    singular = ~held & ((diagonal == 0) | negligible(xp.nan_to_num(1 / xp.diagonal(inverse)), diagonal))
     switched_off = (diagonal == 0) & (end.scale > 0) & (held & (end.point.theta == 0)).any()
     return Minimum(
         *end.point[:2],

@@ -10,6 +10,7 @@ from jax.ad_checkpoint import checkpoint_name
 from jax.custom_batching import custom_vmap
 
 from jaxmetrics.runtime.arguments import nonzero_or_one
+from jaxmetrics.runtime.backend import in_numpy
 from jaxmetrics.runtime.batching import SEARCH_RESULT
 from jaxmetrics.runtime.execution import in_transformation
 from jaxmetrics.runtime.types import Array
@@ -25,16 +26,16 @@ def constant(tree: T) -> T:
 
 def found(result: T) -> T:
     """Mark what a search found: it has no derivative, and a backward pass does not search again."""
-    return checkpoint_name(lax.stop_gradient(result), SEARCH_RESULT)
+    return result if in_numpy() else checkpoint_name(lax.stop_gradient(result), SEARCH_RESULT)
 
 
-@custom_vmap
+_in_any_lane = custom_vmap(lambda flag: flag)
+_in_any_lane.def_vmap(lambda size, batched, flags: (_in_any_lane(flags.any()), False))
+
+
 def in_any_fit(flag: Array) -> Array:
     """One flag for a whole `vmap`, so that a `cond` on it stays a `cond`."""
-    return flag
-
-
-in_any_fit.def_vmap(lambda size, batched, flags: (in_any_fit(flags.any()), False))
+    return flag if in_numpy() else _in_any_lane(flag)
 
 
 def implicit_root(

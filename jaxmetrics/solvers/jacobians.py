@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxmetrics.runtime.arrays import xp
+
 MOVE = 2.0**-16
 """Derivatives are carried at this size, so that they do not overflow before the values do."""
 _SUMMED_PARAMETERS = 6
@@ -43,7 +45,7 @@ def _products_in_one_pass(table: Array) -> Array:
 
 def power_of_two(sizes: Array) -> Array:
     """Near each size, or one for a zero. Scaling by it is exact."""
-    return jnp.ldexp(jnp.ones_like(sizes), jnp.frexp(sizes)[1])
+    return xp.ldexp(xp.ones_like(sizes), xp.frexp(sizes)[1])
 
 
 def with_changes(function: Residuals, theta: Array, moves: Array) -> tuple[Array, Array]:

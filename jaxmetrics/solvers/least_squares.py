@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxmetrics.runtime.arguments import namespace, nonzero_or_one
+from jaxmetrics.runtime.backend import jitted
 from jaxmetrics.runtime.control_flow import while_loop
 from jaxmetrics.runtime.execution import on_host
 from jaxmetrics.solvers.blocks import fold_rows, gram, host_gram, row_blocks
@@ -75,7 +75,7 @@ def _factorize_on_host(X: np.ndarray, weights: np.ndarray, decide: Decision, sto
     return decide(R, column_resolutions(X if stored is None else stored))
 
 
-@jax.jit
+@jitted
 def _factorize(X: Array, weights: Array) -> Factor:
     X, weights = lax.stop_gradient((X, weights))
     return decide_rank(triangularize(X, jnp.sqrt(weights)), column_resolutions(X))

@@ -135,3 +135,15 @@ def lost_columns(products: Any) -> tuple[Any, Any]:
     identity = xp.broadcast_to(xp.eye(products.shape[-1], dtype=products.dtype), products.shape)
     charges, combinations = _cancellations(cholesky(products + floor * identity).mT, xp.sqrt(floor))
     return (lost := charges > 0.5), combinations * lost[..., None, :]
+
+
+def triangular_solve(lower: Any, rhs: Any, transposed: bool = False) -> Any:
+    if namespace(lower, rhs) is jnp:
+        return solve_triangular(lower, rhs, int(transposed), lower=True)
+    from scipy.linalg.lapack import dtrtrs
+
+    return dtrtrs(lower.T, rhs, trans=not transposed)[0]
+
+
+def cholesky_solve(lower: Any, rhs: Any) -> Any:
+    return triangular_solve(lower, triangular_solve(lower, rhs), transposed=True)

@@ -84,6 +84,7 @@ def test_groups_of_very_unequal_size_are_padded_by_class(rng, monkeypatch):
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="LAPACK runs on a CPU")
+@pytest.mark.jax_only
 def test_no_batched_factorisation_is_large_enough_to_hang_jaxlib(rng, monkeypatch):
     """jaxlib hands 200,000 operations or more to the threads that are waiting for it."""
     programs, original = [], batching._map_chunks

@@ -178,6 +178,7 @@ def test_expectiles_are_weighted_least_squares_at_their_own_weights(wage1):
     close(fits.bootstrap(5).draws[0.99], fits[0.99].bootstrap(5).draws)
     assert "Expectile 0.99" in jm.table(fits).to_text()
     assert "0.99" in str(fits)
+    assert len(fits.plot(["educ", "exper"]).axes) == 2
     groups = jm.expectile(WAGE, wage1, [0.1, 0.9], by="married").with_vcov("HC3")
     close(groups.se.loc[1], jm.expectile(WAGE, wage1[wage1.married == 1], [0.1, 0.9], vcov="HC3").se)
 
@@ -293,6 +294,7 @@ def test_huber_ignores_the_size_of_an_outlier_and_says_when_a_term_is_not_unique
         (lambda d: jm.poisson("wage ~ educ", d, "kids"), "one column of numbers"),
         (lambda d: jm.poisson("wage ~ educ", d, "tenur"), "nearest is 'tenure'"),
         (lambda d: jm.poisson("wage ~ educ:offset(w)", d), "a term of its own"),
+        (lambda d: jm.poisson("wage ~ educ - offset(w)", d), "to subtract an offset"),
         (lambda d: jm.logit("I(female + 1) ~ educ", d), r"from 0 to 1.*I\(y == 2\)"),
         (lambda d: jm.logit("kids ~ educ", d), "two labels; it has 'more', 'none', 'one'"),
         (lambda d: jm.huber(WAGE, d, 0), "k must be positive"),
@@ -319,3 +321,39 @@ def test_a_loss_with_a_corner_or_a_flat_parameter_is_not_called_converged(wage1)
         )
     line = jm.ols("wage ~ educ", wage1, vcov="HC0")
     close([fit.coef["c"], fit.se["c"]], [line.coef["Intercept"], line.se["Intercept"]], 1e-6)
+
+
+def test_a_bounded_term_does_not_stand_in_for_a_collinear_one(wage1):
+    bounds = {"female": (0, None), "male": (0, 1)}
+    fit = jm.minimize(
+        "wage ~ female + male", wage1.assign(male=1 - wage1.female), lambda f, y: (y - f) ** 2, bounds=bounds
+    )
+    close(fit.coef, [(wage1.wage - 1 + wage1.female).mean(), 0, 1])
+    assert fit.slopes().se.isna().all()
+
+
+@pytest.mark.parametrize(("slope", "start"), [(2, None), (200, {"Intercept": 99, "x": 199})])
+def test_a_redescending_loss_starts_away_from_outliers_at_zero(slope, start, rng):
+    def biweight(fitted, y):
+        return 1 - jnp.maximum(1 - ((y - fitted) / 4.685) ** 2, 0) ** 3
+
+    x = rng.normal(size=200)
+    y = (100 + slope * x + rng.normal(size=200)) * (np.arange(200) >= 30)
+    close(jm.minimize("y ~ x", {"x": x, "y": y}, biweight, start=start).coef, [100, slope], 0, 0.3)
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e3, 1e9])
+def test_an_extra_scale_finds_the_outcomes_unit(unit, mroz):
+    close(tobit(f"I(hours * {unit}) ~ educ + exper + kidslt6", mroz).coef[:4] / unit, R["tobit"][0, :4], 1e-7)
+
+
+def test_a_mean_from_jax_can_be_pickled(crime):
+    fit = jm.minimize(ARRESTS, crime, poisson_loss, mean=jnp.exp)
+    close(pickle.loads(pickle.dumps(fit)).predict(crime), fit.fitted)
+
+
+@pytest.mark.parametrize("terms", ["black", "pcnv + inc86 + black", "pcnv * qemp86 + hispan + ptime86"])
+def test_huber_on_an_outcome_that_is_mostly_zero(terms, crime):
+    fit = jm.huber(f"narr86 ~ {terms}", crime)
+    assert fit.converged
+    close(fit.fitted, 0 * fit.fitted, atol=1e-12)

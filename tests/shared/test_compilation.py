@@ -13,6 +13,8 @@ from support import every_estimator, regression
 import jaxmetrics
 from jaxmetrics import core, inference, losses
 
+pytestmark = pytest.mark.jax_only
+
 
 @pytest.fixture
 def compilations():

@@ -176,3 +176,9 @@ def test_a_bug_is_not_reported_as_a_failed_group(bug, data, monkeypatch):
     monkeypatch.setattr(ols._LeastSquares, "check", broken)
     with pytest.raises(bug, match="broken"):
         jm.ols(LINE, data[:72], by="g")
+
+
+def test_cluster_labels_that_float32_would_merge_give_no_errors(arrays):
+    errors = jax.jit(lambda labels: jm.core.ols(*arrays[:2], cluster=labels).se)
+    assert np.isfinite(errors(FIRMS + 1e6)).all()
+    assert np.isnan(errors(FIRMS + 9e7)).all()

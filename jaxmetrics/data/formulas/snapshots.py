@@ -2,8 +2,9 @@
 
 import functools
 import inspect
+import typing
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, Unpack
 
 import numpy as np
 import pandas as pd
@@ -33,10 +34,18 @@ def snapshot(value: Any) -> Any:
 
 def copying_options(model: Callable[P, R]) -> Callable[P, R]:
     """For a function whose result reads its options again later. The data is not copied."""
-    names = list(inspect.signature(model).parameters)
+    parameters = inspect.signature(model).parameters.values()
+    names = [one.name for one in parameters]
+    packed = [
+        typing.get_args(one.annotation)[0].__optional_keys__
+        for one in parameters
+        if typing.get_origin(one.annotation) is Unpack
+    ]
 
     @functools.wraps(model)
     def call(*args: Any, **options: Any) -> Any:
+        if packed and (unknown := options.keys() - packed[0] - set(names)):
+            raise TypeError(f"{model.__name__} has no option {min(unknown)!r}")
         args = tuple(
             value if names[k : k + 1] == ["data"] else snapshot(value) for k, value in enumerate(args)
         )

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxmetrics.runtime.arguments import namespace
+from jaxmetrics.runtime.backend import jitted
 from jaxmetrics.runtime.precision import full_precision
 
 
@@ -48,7 +48,7 @@ def _state_space(rho: Array, gaps: Array) -> tuple[Array, Array]:
 
 
 @full_precision("values")
-@jax.jit
+@jitted
 def innovations(rho: Array, gaps: Array, values: Array) -> Array:
     """Whiten sorted rows by the Kalman filter, which is exact across gaps."""
     stationary, transitions = _state_space(rho, gaps)
@@ -70,7 +70,7 @@ def innovations(rho: Array, gaps: Array, values: Array) -> Array:
 
 
 @full_precision("X")
-@jax.jit
+@jitted
 def sandwiched(rho: Array, gaps: Array, X: Array) -> Array:
     """`X' Omega X` for sorted rows, from each row's covariances with those before it."""
     stationary, transitions = _state_space(rho, gaps)

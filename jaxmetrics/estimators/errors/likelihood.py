@@ -15,6 +15,7 @@ from jaxmetrics.estimators.functions.tracing import trace_function
 from jaxmetrics.estimators.ols import regress
 from jaxmetrics.estimators.parameters import checked_start
 from jaxmetrics.runtime.arguments import namespace, nan_if, reject
+from jaxmetrics.runtime.backend import jitted
 from jaxmetrics.runtime.precision import full_precision
 from jaxmetrics.runtime.types import setting
 from jaxmetrics.solvers import quasi_newton
@@ -90,7 +91,7 @@ class Omega(ErrorStructure):
         return {"gamma": jax.tree.map(lambda leaf: nan_if(~converged, leaf), gamma)}
 
 
-@jax.jit
+@jitted
 def _maximize(
     program: Program, constants: Any, rows: Any, start: Any, resid: Array, X: Array
 ) -> tuple[Any, Array]:

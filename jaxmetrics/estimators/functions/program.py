@@ -12,6 +12,7 @@ from jax.flatten_util import ravel_pytree
 
 from jaxmetrics.estimators.functions.finite_derivatives import with_finite_derivatives
 from jaxmetrics.estimators.functions.jaxprs import equations, fingerprint, shape_of
+from jaxmetrics.runtime.backend import jitted
 from jaxmetrics.solvers.jacobians import MOVE, power_of_two, with_changes
 
 _CHOICES = "abs clamp cummax cummin floor ge gt le lt max min reduce_max reduce_min sign sort"
@@ -90,3 +91,9 @@ class Program:
             lambda theta: self(constants, unravel(theta), x).astype(theta.dtype), theta, moves
         )
         return values, (rows * (1 / moves)[:, None]).T
+
+
+@jitted
+def values_and_jacobian(program: Program, constants: list[Any], params: Any, x: Any) -> tuple[Array, Array]:
+    """All that a search in NumPy, its errors and its predictions need to have compiled."""
+    return program.with_jacobian(constants, params, x)

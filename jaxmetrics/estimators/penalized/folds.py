@@ -4,9 +4,8 @@ import functools
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxmetrics.estimators.contract import Estimator, Rows
 from jaxmetrics.estimators.penalized.elastic_net import ElasticNet, solve_elastic_net
@@ -19,6 +18,8 @@ from jaxmetrics.estimators.penalized.standardize import (
 )
 from jaxmetrics.estimators.solution import Solution
 from jaxmetrics.runtime.arguments import checked_count
+from jaxmetrics.runtime.arrays import lax, xp
+from jaxmetrics.runtime.backend import dispatched
 from jaxmetrics.runtime.faults import InputError
 from jaxmetrics.runtime.groups import checked_groups
 from jaxmetrics.solvers.penalized.spectral import decompose
@@ -81,11 +82,11 @@ def fit_from_moments(is_ridge: bool, item: Any, moments: Moments, options: Optio
     return path, _squared_errors(path, moments, tested)
 
 
-@jax.jit
+@dispatched
 def _squared_errors(path: Solution, moments: Moments, part: Array) -> Array:
-    slopes = jnp.column_stack([-path.coef, jnp.ones_like(path.intercept)])
-    mix = jnp.column_stack([slopes, slopes @ moments.origin - path.intercept])
-    return jnp.maximum((mix @ moments.products[part] * mix).sum(1), 0)
+    slopes = xp.column_stack([-path.coef, xp.ones_like(path.intercept)])
+    mix = xp.column_stack([slopes, slopes @ moments.origin - path.intercept])
+    return xp.maximum((mix @ moments.products[part] * mix).sum(1), 0)
 
 
 def fit_from_rows(
@@ -99,12 +100,12 @@ def fit_from_rows(
     return path, _squared_errors_of_rows(path, (X, y, weights), parts, tested)
 
 
-@jax.jit
+@dispatched
 def _training_weights(weights: Array, training: Array, parts: Array) -> Array:
     return weights * training[parts]
 
 
-@jax.jit
+@dispatched
 def _squared_errors_of_rows(path: Solution, data: Arrays, parts: Array, tested: Array) -> Array:
     X, y, weights = data
     return (y[None] - path.intercept[:, None] - path.coef @ X.T) ** 2 @ (weights * (parts == tested))
@@ -116,7 +117,7 @@ def fold_fitter(fit: Any, is_ridge: bool) -> Any:
     return functools.partial(fit, is_ridge)
 
 
-@jax.jit
+@dispatched
 def leave_one_out(design: Standardized, X: Array, y: Array, options: Options) -> Array:
     """`(L, n)` errors of ridge fits that each leave out one row, from one decomposition."""
     share, l2_weight = design.share, options.penalty_weights(design.scale * design.inverse_length)[1]
@@ -124,18 +125,18 @@ def leave_one_out(design: Standardized, X: Array, y: Array, options: Options) ->
     _, (U, s, _), free = decompose(
         columns, l2_weight, ~design.dropped, all_penalized=options.penalty_factor is None
     )
-    constant = jnp.sqrt(share)[:, None] * options.intercept
+    constant = xp.sqrt(share)[:, None] * options.intercept
     U = U * (s > 0)[None]
-    basis = jnp.hstack([constant, U, *([free.U * (free.s > 0)[None]] if free else [])])
-    target = jnp.sqrt(share) * (y - jnp.where(options.intercept, share @ y, 0))
+    basis = xp.hstack([constant, U, *([free.U * (free.s > 0)[None]] if free else [])])
+    target = xp.sqrt(share) * (y - xp.where(options.intercept, share @ y, 0))
     room = 1 - (basis**2).sum(1)
-    inside = room < jnp.finfo(y.dtype).eps ** 0.75
-    room, rest = jnp.where(inside, 0, room), jnp.where(inside, 0, target - basis @ (target @ basis))
+    inside = room < xp.finfo(y.dtype).eps ** 0.75
+    room, rest = xp.where(inside, 0, room), xp.where(inside, 0, target - basis @ (target @ basis))
     along = U * (target @ U)[None]
 
     def errors(lam: Array) -> Array:
         own = lam * (1 - share)[:, None]  # the objective divides by the weight of the rows that are left
-        shrunk = own / (jnp.where(s > 0, s**2, 1)[None] + own)
+        shrunk = own / (xp.where(s > 0, s**2, 1)[None] + own)
         return (rest + (along * shrunk).sum(1)) / (room + (U**2 * shrunk).sum(1)) * lax.rsqrt(share)
 
-    return jnp.where(share[None] > 0, lax.map(errors, options.lam), 0)
+    return xp.where(share[None] > 0, lax.map(errors, options.lam), 0)

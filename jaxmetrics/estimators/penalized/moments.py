@@ -1,5 +1,6 @@
 """Penalised fits from sums and products, whose compilation and cost do not depend on the number of rows."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +15,11 @@ from jaxmetrics.estimators.penalized.standardize import (
     Standardized,
     from_moments,
     outcome_from_moments,
+)
+from jaxmetrics.runtime.arrays import xp
+from jaxmetrics.runtime.backend import (
+    dispatched,
+    jitted,
 )
 from jaxmetrics.runtime.batching import on_every_core
 from jaxmetrics.runtime.execution import on_host
@@ -34,7 +40,7 @@ class Moments(NamedTuple):
         return self.products[:, -1, -1]
 
 
-@jax.jit
+@jitted
 def _products(X: Array, y: Array, weights: Array, members: Array) -> Moments:
     table = jnp.column_stack([X, y, jnp.ones_like(y)])
     origin = (weights @ table / weights.sum()).at[-1].set(0)
@@ -64,21 +70,21 @@ def moments_by_part(data: Data, parts: np.ndarray | None = None) -> Moments:
         host_gram([X, y[:, None]], weights, origin, members[part], out=products[part])
 
     # With wide rows, one part's gathering can go on beside another's product.
-    run: Any = on_every_core if len(origin) > _WIDE else map
+    run: Any = functools.partial(on_every_core, size=X.size) if len(origin) > _WIDE else map
     list(run(fill, range(len(members))))
     return Moments(origin, products)
 
 
-@jax.jit
+@dispatched
 def standardize_parts(moments: Moments, chosen: Array, options: Options) -> tuple[Standardized, Outcome]:
     """The problem on the `chosen` parts. Adding them, unlike taking one from the whole, loses no digits."""
     shares = chosen / (chosen @ moments.weights)
-    whole = jnp.tensordot(shares, moments.products, 1)
+    whole = xp.tensordot(shares, moments.products, 1)
     drift, products = whole[-1, :-1], whole[:-1, :-1]
     design = from_moments(shares, moments.origin[:-1], drift[:-1], products[:-1, :-1], options)
     mean = moments.origin + drift
-    offset = jnp.where(options.intercept, 0, mean)
+    offset = xp.where(options.intercept, 0, mean)
     with_y = products[-1] - drift * drift[-1] + offset * offset[-1]
     return design, outcome_from_moments(
-        design, mean[-1] - offset[-1], jnp.maximum(with_y[-1], 0), with_y[:-1], options
+        design, mean[-1] - offset[-1], xp.maximum(with_y[-1], 0), with_y[:-1], options
     )

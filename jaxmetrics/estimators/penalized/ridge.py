@@ -2,10 +2,7 @@
 
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
+from jax import Array
 
 from jaxmetrics.estimators.contract import Estimator, Rows
 from jaxmetrics.estimators.penalized.solution import check_path, penalized_solution
@@ -19,9 +16,12 @@ from jaxmetrics.estimators.penalized.standardize import (
 )
 from jaxmetrics.estimators.solution import Solution
 from jaxmetrics.runtime import types
+from jaxmetrics.runtime.arrays import lax, xp
+from jaxmetrics.runtime.backend import dispatched
 from jaxmetrics.solvers.least_squares import try_cholesky
 from jaxmetrics.solvers.penalized.problem import Gram
 from jaxmetrics.solvers.penalized.spectral import Spectrum, decompose, solve_ridge
+from jaxmetrics.solvers.rank import triangular_solve
 
 
 class _Reduction(NamedTuple):
@@ -38,7 +38,7 @@ class _Design(NamedTuple):
     reduction: _Reduction | None
 
 
-@jax.jit
+@dispatched
 def _decompose(design: Standardized, X: Array, options: Options) -> tuple[Spectrum, _Reduction | None]:
     X, options = lax.stop_gradient((X, options))
 
@@ -47,8 +47,8 @@ def _decompose(design: Standardized, X: Array, options: Options) -> tuple[Spectr
 
     reduction = None
     if X.shape[0] > X.shape[1] and isinstance(design.gram, Gram):
-        R, _, trusted = try_cholesky(design.gram.G + jnp.diag(design.dropped.astype(X.dtype)))
-        Q, R = lax.cond(trusted, lambda: (jnp.zeros_like(X), R), lambda: tuple(jnp.linalg.qr(columns())))
+        R, _, trusted = try_cholesky(design.gram.G + xp.diag(design.dropped.astype(X.dtype)))
+        Q, R = lax.cond(trusted, lambda: (xp.zeros_like(X), R), lambda: tuple(xp.linalg.qr(columns())))
         reduction = _Reduction(Q, R, trusted)
     A = reduction.R if reduction else columns()
     l2_weight = options.penalty_weights(design.scale * design.inverse_length)[1]
@@ -56,26 +56,26 @@ def _decompose(design: Standardized, X: Array, options: Options) -> tuple[Spectr
 
 
 def _solution(scaled: Array, design: Standardized, outcome: Outcome, data: Any, options: Options) -> Solution:
-    steps, check = jnp.ones(len(scaled), jnp.int32), check_path(outcome, scaled)
-    return penalized_solution(scaled, steps, check, design, outcome, data, options, loss_multiple=2)
+    steps, check = xp.ones(len(scaled), xp.int32), check_path(outcome, scaled)
+    return penalized_solution(scaled, steps, check, design, outcome, data, options, 2)
 
 
-@jax.jit
+@dispatched
 def _fit(design: _Design, X: Array, y: Array, weights: Array, options: Options) -> Solution:
     standardized, spectrum, reduction = design
     outcome = standardize_outcome(standardized, X, y, options)
-    target = jnp.sqrt(standardized.share) * (lax.stop_gradient(y) - outcome.center)
+    target = xp.sqrt(standardized.share) * (lax.stop_gradient(y) - outcome.center)
     if reduction:
         Q, R, by_cholesky = reduction
-        target = lax.cond(
-            by_cholesky, lambda: solve_triangular(R, outcome.problem.c, trans="T"), lambda: target @ Q
-        )
+        target = lax.cond(by_cholesky, lambda: triangular_solve(R.T, outcome.problem.c), lambda: target @ Q)
     scaled = solve_ridge(spectrum, target, outcome.lam)
     return _solution(scaled, standardized, outcome, (X, y, weights), options)
 
 
 class Ridge(Estimator):
     options: Options
+
+    pads_rows = True
 
     def prepare(self, x: Array, weights: types.Array) -> _Design:
         standardized = standardize(x, weights, self.options)
@@ -85,11 +85,11 @@ class Ridge(Estimator):
         return _fit(design, *rows[:3], self.options)
 
 
-@jax.jit
+@dispatched
 def ridge_from_gram(design: Standardized, outcome: Outcome, options: Options) -> tuple[Solution, Array]:
     """Without derivatives; and whether the columns are far enough from collinear for every digit."""
     G, problem = design.gram[0], outcome.problem
-    R, _, trusted = try_cholesky(G + jnp.diag(design.dropped + 4 * len(G) * jnp.finfo(G.dtype).eps))
+    R, _, trusted = try_cholesky(G + xp.diag(design.dropped + 4 * len(G) * xp.finfo(G.dtype).eps))
     spectrum = decompose(R, problem.l2_weight, ~design.dropped, all_penalized=options.penalty_factor is None)
-    scaled = solve_ridge(spectrum, solve_triangular(R, problem.c, trans="T"), outcome.lam)
+    scaled = solve_ridge(spectrum, triangular_solve(R.T, problem.c), outcome.lam)
     return _solution(scaled, design, outcome, None, options), trusted

@@ -1,6 +1,5 @@
 """What ridge, LASSO and elastic net share: their arguments, derivative and certificate."""
 
-import functools
 from typing import Any
 
 import jax
@@ -9,11 +8,13 @@ import numpy as np
 from jax import Array
 
 from jaxmetrics.estimators.data import Data, checked_linear_data
-from jaxmetrics.estimators.penalized.standardize import Options, Outcome, Standardized
+from jaxmetrics.estimators.penalized.standardize import Options, Outcome, Standardized, fits_gram
 from jaxmetrics.estimators.shards import condensed
 from jaxmetrics.estimators.solution import Solution, status_of
 from jaxmetrics.losses import penalty, sum_of_squares
 from jaxmetrics.runtime.arguments import checked, nonnegative, shaped
+from jaxmetrics.runtime.arrays import lax, xp
+from jaxmetrics.runtime.backend import dispatched, in_numpy
 from jaxmetrics.runtime.batching import batch_map, chunk_size
 from jaxmetrics.solvers.implicit import found, implicit_root
 from jaxmetrics.solvers.penalized.problem import Check, tolerance
@@ -40,6 +41,11 @@ def penalized_arguments(X: Any, y: Any, weights: Any, given: Options) -> tuple[D
         if not isinstance(flag, bool | np.bool_ | jax.Array):
             raise TypeError(f"{name} must be True or False; got {flag!r}")
     return data, given._replace(lam=lam, l1_ratio=l1_ratio, penalty_factor=factor), invalid | bad_ratio
+
+
+def job_shape(data: Data) -> tuple[int, ...]:
+    """What a compilation depends on. From a Gram matrix, that is not the number of rows."""
+    return data.x.shape[1:] if fits_gram(*data.x.shape) else data.x.shape
 
 
 def _differentiable(
@@ -91,13 +97,13 @@ def check_path(outcome: Outcome, scaled: Array) -> Check:
     problem, items = outcome.problem, (scaled, outcome.problem.correlation(scaled), outcome.lam)
     # With many columns, a temporary per penalty would rival X in size.
     return (
-        jax.lax.map(lambda item: problem.check(*item), items)
+        lax.map(lambda item: problem.check(*item), items)
         if scaled.size > _LARGE_PATH
         else problem.check(*items)
     )
 
 
-@functools.partial(jax.jit, static_argnames="loss_multiple")
+@dispatched
 def penalized_solution(
     scaled: Array,
     iterations: Array,
@@ -106,22 +112,22 @@ def penalized_solution(
     outcome: Outcome,
     data: tuple[Array, Array, Array] | None,
     options: Options,
-    loss_multiple: int = 1,
+    loss_multiple: float = 1,
 ) -> Solution:
     """The standardised problem's `(L, p)` coefficients in the user's units. Only `data` gives derivatives."""
     scaled, iterations, (optimality, explained, cost) = found((scaled, iterations, check))
-    loss = jnp.maximum(outcome.mean_square - explained, 0) / 2 + cost
+    loss = xp.maximum(outcome.mean_square - explained, 0) / 2 + cost
     intercept = outcome.center - scaled @ (design.center * design.inverse_length)
 
-    summary = jnp.stack([intercept, loss], 1)
-    if data is not None:
+    summary = xp.stack([intercept, loss], 1)
+    if data is not None and not in_numpy():
         batch, chunk = (
             (options.lam.ravel(), scaled, summary),
             chunk_size(data[0].size, lapack_work=min(data[0].shape) ** 3),
         )
         scaled, summary = batch_map(_differentiable, batch, design, data, options, chunk=chunk)
-    status = status_of((optimality <= tolerance(scaled.dtype)) & jnp.isfinite(loss))
-    coef, dropped = scaled * design.inverse_length[None], jnp.broadcast_to(design.dropped, scaled.shape)
+    status = status_of((optimality <= tolerance(scaled.dtype)) & xp.isfinite(loss))
+    coef, dropped = scaled * design.inverse_length[None], xp.broadcast_to(design.dropped, scaled.shape)
     solution = Solution(
         coef, summary[:, 0], loss_multiple * summary[:, 1], optimality, iterations, status, dropped
     )

@@ -3,9 +3,10 @@
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from jaxmetrics.runtime.arrays import lax, xp
+from jaxmetrics.runtime.backend import dispatched
 from jaxmetrics.solvers.blocks import fold_rows, gram
 from jaxmetrics.solvers.penalized.problem import Columns, Gram, Problem
 
@@ -51,7 +52,10 @@ class Outcome(NamedTuple):
 
 
 def scaled_columns(X: Array, share: Array, center: Array, inverse_length: Array) -> Array:
-    return (X - center[None]) * jnp.sqrt(share)[:, None] * inverse_length[None]
+    columns = X - center[None]
+    columns *= xp.sqrt(share)[:, None]  # in place in NumPy, which spares a copy of X
+    columns *= inverse_length[None]
+    return columns
 
 
 def fits_gram(n: int, p: int) -> bool:
@@ -62,28 +66,26 @@ def _scaling(
     mean: Array, variance: Array, noise: Array, options: Options
 ) -> tuple[Array, Array, Array, Array]:
     """The last four fields of `Standardized`. A variance at the level of `noise` is zero."""
-    info = jnp.finfo(mean.dtype)
+    info = xp.finfo(mean.dtype)
     varies = variance > (4 * info.eps * mean) ** 2 + noise
-    center = jnp.where(options.intercept, mean, 0)
-    square = jnp.where(varies, variance, 0) + (mean - center) ** 2
+    center = xp.where(options.intercept, mean, 0)
+    square = xp.where(varies, variance, 0) + (mean - center) ** 2
     # A column whose squares are out of range must fail the fit, not pass for a constant.
     underflows = (mean != 0) & (variance + mean**2 < info.tiny / info.eps) & (noise < info.tiny / info.eps)
-    inverse_length = jnp.where(square > noise, lax.rsqrt(square), 0)
-    inverse_length = jnp.where(underflows | ~jnp.isfinite(variance), jnp.nan, inverse_length)
+    inverse_length = xp.where(square > noise, lax.rsqrt(square), 0)
+    inverse_length = xp.where(underflows | ~xp.isfinite(variance), xp.nan, inverse_length)
     rescaled = varies & options.standardize
-    return center, inverse_length, rescaled, jnp.sqrt(jnp.where(rescaled, variance, 1))
+    return center, inverse_length, rescaled, xp.sqrt(xp.where(rescaled, variance, 1))
 
 
 def from_moments(
     share: Array, origin: Array, drift: Array, products: Array, options: Options
 ) -> Standardized:
     """`drift` and `products` are the first and second moments of the columns about `origin`."""
-    mean, covariance = origin + drift, products - jnp.outer(drift, drift)
-    noise = 1e3 * jnp.finfo(mean.dtype).eps * drift**2
-    center, inverse_length, *scales = _scaling(mean, jnp.diagonal(covariance), noise, options)
-    product = (covariance + jnp.outer(mean - center, mean - center)) * jnp.outer(
-        inverse_length, inverse_length
-    )
+    mean, covariance = origin + drift, products - xp.outer(drift, drift)
+    noise = 1e3 * xp.finfo(mean.dtype).eps * drift**2
+    center, inverse_length, *scales = _scaling(mean, xp.diagonal(covariance), noise, options)
+    product = (covariance + xp.outer(mean - center, mean - center)) * xp.outer(inverse_length, inverse_length)
     return Standardized(Gram(product), share, center, inverse_length, *scales)
 
 
@@ -93,20 +95,20 @@ def _standardize(X: Array, weights: Array, options: Options) -> Standardized:
     # The second pass also measures the rounding in the first, so a constant column has no variance left.
     rough_mean = share @ X
     if fits_gram(*X.shape):
-        products, drift = gram(X, jnp.sqrt(share), rough_mean)
+        products, drift = gram(X, xp.sqrt(share), rough_mean)
         return from_moments(share, rough_mean, drift, products, options)
 
     def add(sums: Array, block: Array, scale: Array) -> Array:
-        return sums + jnp.stack([scale @ block, (block**2).sum(0)])
+        return sums + xp.stack([scale @ block, (block**2).sum(0)])
 
-    drift, squares = fold_rows(add, jnp.zeros((2, X.shape[1]), X.dtype), X, jnp.sqrt(share), rough_mean, 8)
+    drift, squares = fold_rows(add, xp.zeros((2, X.shape[1]), X.dtype), X, xp.sqrt(share), rough_mean, 8)
     center, inverse_length, *scales = _scaling(rough_mean + drift, squares - drift**2, 0 * drift, options)
     return Standardized(
         Columns(scaled_columns(X, share, center, inverse_length)), share, center, inverse_length, *scales
     )
 
 
-standardize = jax.jit(_standardize)
+standardize = dispatched(_standardize)
 standardize_in_place = jax.jit(_standardize, donate_argnums=0)
 
 
@@ -115,7 +117,7 @@ def _posed(
 ) -> tuple[Any, ...]:
     options, lam_unit = lax.stop_gradient(options), design.scale * design.inverse_length
     # When y is orthogonal to every column, c is rounding noise and cannot set the scale.
-    c_scale = jnp.maximum(jnp.abs(c).max(), jnp.sqrt(mean_square) / 100)
+    c_scale = xp.maximum(xp.abs(c).max(), xp.sqrt(mean_square) / 100)
     return (
         center,
         mean_square,
@@ -124,14 +126,14 @@ def _posed(
     )
 
 
-@jax.jit
+@dispatched
 def _outcome_vectors(design: Standardized, X: Array, y: Array, options: Options) -> tuple[Any, ...]:
     """Without the Gram matrix, which a compiled function would copy to return."""
     X, y = lax.stop_gradient((X, y))
-    center = jnp.where(options.intercept, (design.share * y).sum(), 0)
+    center = xp.where(options.intercept, (design.share * y).sum(), 0)
     weighted = design.share * (y - center)
     if isinstance(design.gram, Columns):
-        c = (jnp.sqrt(design.share) * (y - center)) @ design.gram.Z
+        c = (xp.sqrt(design.share) * (y - center)) @ design.gram.Z
     else:
         sums = fold_rows(lambda c, block, _: c + block.sum(0), 0 * design.center, X, weighted, design.center)
         c = design.inverse_length * sums

@@ -17,7 +17,7 @@ from jaxmetrics.runtime.precision import full_precision
 from jaxmetrics.runtime.types import Array
 from jaxmetrics.solvers.least_squares import factorize
 from jaxmetrics.solvers.quantile import program
-from jaxmetrics.solvers.quantile.sweep import begin, solve_quantiles
+from jaxmetrics.solvers.quantile.sweep import begin, search_seconds, solve_quantiles
 from jaxmetrics.solvers.quantile.ties import deciding_point, lowering
 from jaxmetrics.solvers.rank import Factor
 
@@ -50,9 +50,14 @@ def on_all_rows(X: np.ndarray, y: np.ndarray, tau: Any, weights: np.ndarray, poi
 class Quantile(Estimator):
     tau: Array
 
+    compilation, pads_rows = 4.0, True
+
     def suits_host(self, data: Data) -> bool:
         """Only the search is then compiled. A batch repays more only if its fits are many and quick."""
         return data.fits <= CORES or data.size * (self.tau.size + 2) >= _HEAVY_WORK
+
+    def numpy_seconds(self, data: Data) -> float:
+        return search_seconds(data.x.shape[::-1], self.tau.size) + 1e-3
 
     def prepare(self, x: Array, weights: Array) -> _Design | Callable[[], _Design]:
         """On the host it waits, since tall data does without."""

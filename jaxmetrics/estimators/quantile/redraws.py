@@ -3,13 +3,14 @@
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxmetrics.estimators.quantile.linear import solve_one
 from jaxmetrics.estimators.quantile.vertices import solutions
 from jaxmetrics.estimators.solution import Solution
+from jaxmetrics.runtime.arrays import xp
+from jaxmetrics.runtime.backend import dispatch
 from jaxmetrics.runtime.batching import batch_map, chunk_size, on_every_core, stacked
 from jaxmetrics.runtime.precision import own_settings
 from jaxmetrics.solvers.least_squares import factorize
@@ -19,7 +20,7 @@ from jaxmetrics.solvers.quantile.program import (
     starting_plane,
     starting_residuals,
 )
-from jaxmetrics.solvers.quantile.sweep import Start, solve_quantiles
+from jaxmetrics.solvers.quantile.sweep import COMPILATION, Start, search_seconds, solve_quantiles
 from jaxmetrics.solvers.quantile.ties import deciding_point, lowering
 from jaxmetrics.solvers.rank import Factor, lost_columns
 
@@ -36,7 +37,7 @@ def _redraw(
 ) -> Solution:
     """The columns stay nearly orthonormal, which is all that the search needs."""
     multipliers, nudge = draw
-    padded = jnp.pad(multipliers, (0, len(whole.resid) - len(y)))
+    padded = xp.pad(multipliers, (0, len(whole.resid) - len(y)))
     Q, resid = whole.rows.Q * padded[None], whole.resid * padded
     dropped = lost_columns(Q @ whole.rows.Q.T)[0]  # the basis is triangular, so these are columns of `X`
     rows = OrthonormalRows(Q, whole.rows.length * padded, whole.rows.Q @ padded, dropped)
@@ -60,7 +61,8 @@ def redraws(
     resid = np.pad(weights * (y - X @ coef) / unit, (0, len(rows.length) - len(y)))
     shared = (_Whole(factor, rows, resid, unit), X, y, weights, taus)
     nudges = lowering(rows, factor, deciding_point(factor, X, y, weights, multipliers))
-    with own_settings():
+    seconds = len(multipliers) * search_seconds(rows.Q.shape, len(taus))
+    with own_settings(), dispatch(("redraws", X.shape, len(taus)), seconds, COMPILATION):
         found = batch_map(_redraw, (multipliers, nudges), *shared, chunk=chunk_size(X.size, on_cpu_at_most=1))
     found = jax.tree.map(np.array, found)
     # A draw with very many ties needs the surer method.

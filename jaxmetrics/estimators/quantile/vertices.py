@@ -10,6 +10,7 @@ from jax import Array, lax
 from jaxmetrics.estimators.solution import Solution, status_of
 from jaxmetrics.losses import checks_of_columns, sum_of_checks
 from jaxmetrics.runtime.arguments import namespace
+from jaxmetrics.runtime.backend import jitted
 from jaxmetrics.runtime.batching import batch_map, chunk_size
 from jaxmetrics.solvers.blocks import row_blocks
 from jaxmetrics.solvers.implicit import constant, found, implicit_root
@@ -79,7 +80,7 @@ def _solutions_on_host(
     return _certified(coef, loss, rounding, certificates, factor.dropped)
 
 
-@jax.jit
+@jitted
 def _solutions_on_device(
     certificates: Certificate, factor: Factor, X: Array, y: Array, weights: Array, taus: Array
 ) -> Solution:

@@ -16,14 +16,14 @@ from jaxmetrics.solvers import newton
 from jaxmetrics.solvers.medians import weighted_median
 
 _NORMAL_MAD = 0.6745
-_MOST_ROUNDS, _FASTEST_FALL = 100, 100
+_MOST_ROUNDS, _WIDEST_MOVE = 100, 8
 
 
 def _scales(index: Array, rows: Rows) -> tuple[Array, Array]:
     """The residuals' median absolute size over that of a normal, and the least that is not rounding."""
     info, sizes, total = np.finfo(index.dtype), absolute(rows.y - index), rows.weights.sum()
     eps = float(info.eps)
-    least = (64 * eps * (rows.weights @ absolute(index)) + eps**1.5 * (rows.weights @ sizes)) / total
+    least = (16 * eps * (rows.weights @ absolute(index)) + eps**1.5 * (rows.weights @ sizes)) / total
     return weighted_median(sizes, rows.weights) / _NORMAL_MAD, least + float(info.tiny) ** 0.4
 
 
@@ -70,13 +70,15 @@ class Huber(IndexLoss):
             found, least = _scales(self._index(design, minimum.theta, rows), rows)
             gap, run = xp.maximum(found, least) - scale, xp.where(is_first, np.inf, scale - last.scale)
             low, high = xp.where(gap > 0, scale, last.bracket[0]), xp.where(gap > 0, last.bracket[1], scale)
-            fall = xp.where(is_first, 1, xp.maximum((last.gap - gap) / run, 0.1))
-            secant = xp.maximum(scale + gap / fall, xp.maximum(scale / _FASTEST_FALL, least))
+            fall = xp.where(is_first, 1, xp.maximum((last.gap - gap) / run, 1e-6))
+            secant = xp.maximum(
+                xp.clip(scale + gap / fall, scale / _WIDEST_MOVE, scale * _WIDEST_MOVE), least
+            )
             after = xp.where(
                 (secant > low) & (secant < high), secant, xp.minimum((low + high) / 2, 2 * scale)
             )
             ahead = minimum.theta + (minimum.theta - last.minimum.theta) * xp.clip(
-                (after - scale) / run, -2, 2
+                (after - scale) / run, -8, 8
             )
             total = minimum._replace(iterations=minimum.iterations + last.minimum.iterations)
             is_settled = ~(absolute(gap) > tolerance * scale + least / 4)

@@ -19,6 +19,7 @@ from jaxmetrics.estimators.linearization import Lacks, Linearization
 from jaxmetrics.estimators.parameters import flattened
 from jaxmetrics.estimators.smooth.base import Smooth, masked
 from jaxmetrics.runtime.arguments import absolute, namespace, nonzero_or_one
+from jaxmetrics.runtime.backend import jitted
 from jaxmetrics.runtime.control_flow import compiled_off_host
 from jaxmetrics.runtime.types import Array
 from jaxmetrics.solvers import newton
@@ -158,15 +159,17 @@ class IndexLoss(Smooth):
         return np.zeros(0)
 
     def prepare(self, x: Regressors, weights: Array, factor: Factor | None = None) -> Orthonormalized:
-        factor = factorize(x.X, weights) if factor is None else factor
-        xp, basis = namespace(x.X, weights), factor.basis
-        if self.bounds is not None:
-            # A bound must stay a bound on one parameter, so those columns are only scaled.
-            bounded = xp.isfinite(xp.stack(self.bounds))[:, : len(basis)].any(0) & ~factor.dropped
-            scales = xp.ldexp(xp.ones_like(basis[0]), -xp.frexp(factor.lengths)[1])
-            free = factorize(xp.where((bounded | factor.dropped)[None], 0, x.X), weights)
-            basis = free.basis + xp.diag(xp.where(bounded, scales, 0))
-        return Orthonormalized(basis.T @ x.X.T, basis, factor)
+        xp, X = namespace(x.X, weights), x.X
+        if self.bounds is None:
+            factor = factorize(X, weights) if factor is None else factor
+            return Orthonormalized(factor.basis.T @ X.T, factor.basis, factor)
+        # A bound must stay on one parameter, so its column is only scaled. Nor can it stand in for another.
+        bounded = xp.isfinite(xp.stack(self.bounds))[:, : X.shape[1]].any(0)
+        free, lengths = factorize(xp.where(bounded[None], 0, X), weights), constant(weights @ X**2) ** 0.5
+        basis = free.basis + xp.diag(
+            xp.where(bounded, xp.ldexp(xp.ones_like(lengths), -xp.frexp(lengths)[1]), 0)
+        )
+        return Orthonormalized(basis.T @ X.T, basis, free._replace(dropped=free.dropped & ~bounded))
 
     def _index(self, design: Orthonormalized, theta: Array, rows: Rows, span: slice = slice(None)) -> Array:
         return _with_offset(theta[: len(design.basis)] @ design.columns[:, span], rows.x.offset, span)
@@ -269,7 +272,7 @@ class IndexLoss(Smooth):
         )
 
 
-@jax.jit
+@jitted
 def _by_autodiff(estimator: IndexLoss, index: Array, y: Array, extra: Array) -> Derivatives:
     return Derivatives.by_autodiff(lambda index, extra: estimator.loss(index, y, extra), index, extra)
 

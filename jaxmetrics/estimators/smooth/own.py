@@ -14,9 +14,11 @@ from jaxmetrics.estimators.parameters import flattened, shaped_like
 from jaxmetrics.estimators.smooth.base import Smooth, masked
 from jaxmetrics.estimators.smooth.index import Derivatives, IndexLoss, Orthonormalized
 from jaxmetrics.runtime.arguments import namespace, nonzero_or_one
+from jaxmetrics.runtime.backend import jitted
 from jaxmetrics.runtime.control_flow import compiled_off_host
 from jaxmetrics.runtime.types import Array, PyTree
 from jaxmetrics.solvers import newton
+from jaxmetrics.solvers.medians import weighted_median
 
 _PIECES = 2**10, 2**16
 
@@ -37,7 +39,7 @@ class AnyLoss(Smooth):
     def losses(self, design: None, theta: Array, rows: Rows) -> Array:
         return self.function(shaped_like(self.start, theta), (rows.x, rows.y)).astype(theta.dtype)
 
-    @jax.jit
+    @jitted
     def _with_scores(self, theta: Array, rows: Rows) -> tuple[newton.Quadratic, Array]:
         def total(theta: Array) -> tuple[Array, Array]:
             values = masked(self.losses(None, theta, rows), rows.weights)
@@ -71,7 +73,7 @@ class AnyLoss(Smooth):
         return self.from_scores(scores, point, self.bread(point, held), rows)
 
 
-@jax.jit
+@jitted
 def _point(estimator: AnyLoss, theta: Array, rows: Rows) -> newton.Quadratic:
     return estimator._with_scores(theta, rows)[0]
 
@@ -139,17 +141,31 @@ class LossOfFitted(IndexLoss):
         return row_derivatives(self.function, index, y, extra)
 
     def first(self, design: Orthonormalized, rows: Rows) -> Array:
-        """The index may not be on the outcome's scale, so zero competes with the mean and least squares."""
+        """The index may not be on the outcome's scale, so zero competes with the median and least squares.
+
+        An extra parameter may be a scale or its logarithm, so each is also tried in the outcome's unit.
+        """
         if self.start is not None:
             return super().first(design, rows)
-        xp, mean = namespace(rows.y), rows.weights @ rows.y / rows.weights.sum()
-        guesses = (xp.zeros_like(rows.y), xp.full_like(rows.y, mean), rows.y)
-        starts = xp.stack([self.projected(design, guess, rows) for guess in guesses])
-        starts = xp.clip(starts, *(limit[None] for limit in self.limits(design, starts[0])))
-        values = (
-            self._derivatives(self._index(design, one, rows), rows.y, self.extra).values for one in starts
+        xp, p, some = (
+            namespace(rows.y),
+            len(design.basis),
+            slice(None, None, max(len(rows.y) // _PIECES[0], 1)),
         )
-        totals = xp.stack([rows.weights @ masked(own, rows.weights) for own in values])
+        y, weights = rows.y[some], rows.weights[some]
+        median = weighted_median(y, weights)
+        unit = nonzero_or_one(weights @ xp.abs(y - median) / nonzero_or_one(weights.sum()))
+        guesses = (xp.zeros_like(rows.y), xp.full_like(rows.y, median), rows.y)
+        starts = xp.stack([self.projected(design, guess, rows) for guess in guesses])
+        ones = xp.eye(starts.shape[1], dtype=y.dtype)[p:, None]
+        moved = [*(starts[None] + ones * xp.log(unit)), *(starts[None] * unit**ones)]
+        starts = xp.clip(
+            xp.concatenate([starts, *moved]), *(limit[None] for limit in self.limits(design, starts[0]))
+        )
+        values = (
+            self._derivatives(self._index(design, one, rows, some), y, one[p:]).values for one in starts
+        )
+        totals = xp.stack([weights @ masked(own, weights) for own in values])
         return starts[xp.where(xp.isfinite(totals), totals, np.inf).argmin()]
 
 
@@ -157,7 +173,7 @@ def _each_row(function: Traced, index: Array, y: Array, extra: Array) -> Array:
     return jax.vmap(lambda index, y: function((index, extra), y))(index, y).astype(index.dtype)
 
 
-@jax.jit
+@jitted
 def _row_derivatives(function: Traced, index: Array, y: Array, extra: Array) -> Derivatives:
     return Derivatives.by_autodiff(lambda index, extra: _each_row(function, index, y, extra), index, extra)
 

@@ -2,16 +2,18 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from jaxmetrics.data.formulas.terms import canonical
 from jaxmetrics.data.types import Column, DataLike
 from jaxmetrics.data.vcov import VcovOptions
 from jaxmetrics.models.fits.batch import Batch, locate
 from jaxmetrics.models.fits.resampled import Refit, Resampled
 from jaxmetrics.models.fits.sandwiched import SandwichFit
-from jaxmetrics.report import estimates
+from jaxmetrics.report import estimates, plots
 from jaxmetrics.report.table import Table
 from jaxmetrics.solvers.status import Status
 
@@ -117,3 +119,10 @@ class Several(Batch, Resampled):
             facts=SandwichFit._facts(first),
             notes=[*table.notes, *notes],
         )
+
+    def plot(self, terms: str | Sequence[str] | None = None, *, level: float = 0.95, axes: Any = None) -> Any:
+        """A panel per term: its coefficient and interval against `tau`. Returns the figure."""
+        asked = self._names if terms is None else [terms] if isinstance(terms, str) else terms
+        table = self.tidy(level).set_index(["term", "tau"])
+        panels = {name: table.loc[canonical(name, self._names)] for name in asked}
+        return plots.process(panels, {}, f"{100 * level:g}% pointwise band", axes)

@@ -138,7 +138,7 @@ def gls(
     by: SomeColumns | None = None,
     **options: Unpack[GlsKeywords],
 ) -> GLSFit | Grouped:
-    """Minimise `(y - X b)' inv(Omega) (y - X b)`. The options are those of `ols`, on the whitened model.
+    """Minimise `(y - X b)' inv(Omega) (y - X b)`. The options are those of `ols` but `freq_weights`.
 
     `omega` is known up to scale. It is a matrix with a row for each row of `data`, a column of variances,
     or an error structure with its parameters set. `weights` divide the variances, and leave the correlations.
@@ -180,7 +180,7 @@ def fgls(
     max_iterations: int = MAX_ITERATIONS,
     **options: Unpack[GlsKeywords],
 ) -> GLSFit | Grouped:
-    """GLS with the parameters of `errors` estimated. The options are those of `ols`, on the whitened model.
+    """GLS with the parameters of `errors` estimated. The options are those of `ols` but `freq_weights`.
 
     `errors` is `Heteroskedastic`, `AR`, `RandomEffects`, `Omega`, or your own `ErrorStructure`.
 

@@ -38,7 +38,7 @@ def _statistics(fit: Linearization, rows: Rows) -> dict[str, Array]:
 
 @dataclasses.dataclass(frozen=True)
 class _LeastSquares(Method):
-    title = "Least squares"
+    title, seconds_alone, compilation = "Least squares", 1e-3, 1.5
     statistics = ("loss", "df_resid", "sigma", "r2", "adj_r2")
 
     def fit(self, problem: Problem, design: Design, X: np.ndarray) -> LinearFit:

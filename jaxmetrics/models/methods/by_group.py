@@ -19,6 +19,7 @@ from jaxmetrics.data.formulas.variables import Variable, read_inputs
 from jaxmetrics.data.problem import Problem, outcome_values, read_problem
 from jaxmetrics.estimators.fitting import quietly, warn_of_failure
 from jaxmetrics.models.methods.method import Cells, Figures, Method
+from jaxmetrics.runtime.backend import prefers_numpy
 from jaxmetrics.runtime.faults import InputError, UnknownNameError
 from jaxmetrics.runtime.partition import Partition
 from jaxmetrics.runtime.precision import own_settings
@@ -150,6 +151,8 @@ def _fit_block(
     layout: Layout, block: Block, results: Results, names: pd.Index, earlier: Results | None
 ) -> None:
     problem, design, partition = block.problem, block.design, block.partition
+    for outcome, y in zip(block.outcomes, block.Y.T, strict=True):
+        layout.method.check_outcomes(layout.outcomes[outcome], y)
     cells = np.arange(partition.count)[:, None] + partition.count * np.array(block.outcomes)
     nobs = np.bincount(partition.codes, problem.sample.counts, partition.count)
     results.figures["nobs"][cells] = nobs[:, None, None]
@@ -157,6 +160,12 @@ def _fit_block(
     results.regular[cells] = regular[:, None]
     own = layout.method.names(design)
     if not len(groups := np.flatnonzero(regular & (nobs > len(own)))):
+        return
+    method = layout.method
+    job = method.title, len(own), block.Y.shape[1], partition.sizes.max()
+    if earlier and earlier.alone and np.isin(cells[groups], list(earlier.alone)).all():
+        return
+    if not earlier and prefers_numpy(job, cells[groups].size * method.seconds_alone, method.compilation):
         return
     X, known, columns = design.assemble(block.encoded, len(problem.y)), None, names.get_indexer(own)
     is_open = np.ones(cells[groups].shape, bool)

@@ -95,6 +95,10 @@ class Method:
     """The attributes of a fit that a batch shows as Series."""
     absent: ClassVar[float] = np.nan
     """The coefficient of a category that a group lacks."""
+    seconds_alone: ClassVar[float] = 3e-3
+    """For a small group, in NumPy."""
+    compilation: ClassVar[float] = 2.5
+    """The seconds that `fit_cells` first takes."""
 
     @property
     def title(self) -> str:
@@ -134,6 +138,9 @@ class Method:
     def check(self, sample: Sample, design: Design) -> None:
         """Raise before the design matrix is built."""
         refuse_too_few_rows(sample, len(design.names), design.terms)
+
+    def check_outcomes(self, name: str, y: np.ndarray) -> None:
+        """Raise for a value that no fit allows, in any group."""
 
     def fit(self, problem: Problem, design: Design, X: np.ndarray) -> Any:
         raise NotImplementedError

@@ -12,12 +12,13 @@ from jax import Array
 from jaxmetrics.data.formulas.columns import Columns
 from jaxmetrics.data.formulas.design import Design
 from jaxmetrics.data.sample import Sample
-from jaxmetrics.estimators.functions.program import Program
+from jaxmetrics.estimators.functions.program import Program, values_and_jacobian
 from jaxmetrics.estimators.functions.row_wise import is_row_wise
 from jaxmetrics.estimators.functions.tracing import trace_mean
 from jaxmetrics.models.fits.mean import Linearized, Mean
 from jaxmetrics.models.nonlinear.equation import Code
 from jaxmetrics.models.nonlinear.parameters import Parameters
+from jaxmetrics.runtime.backend import jitted
 from jaxmetrics.runtime.padding import padded_length
 from jaxmetrics.runtime.precision import own_settings
 
@@ -96,18 +97,13 @@ class OnVector:
         return self.run(_values, theta, X)[: len(X)]
 
     def with_jacobian(self, theta: np.ndarray, X: np.ndarray) -> Linearized:
-        values, jacobian = self.run(_with_jacobian, theta, X)
+        values, jacobian = self.run(values_and_jacobian, theta, X)
         return values[: len(X)], jacobian[: len(X)]
 
 
-@jax.jit
+@jitted
 def _values(program: Program, constants: Any, theta: Array, X: Array) -> Array:
     return program(constants, theta, X).astype(theta.dtype)
-
-
-@jax.jit
-def _with_jacobian(program: Program, constants: Any, theta: Array, X: Array) -> tuple[Array, Array]:
-    return program.with_jacobian(constants, theta, X)
 
 
 def _slope(program: Program, constants: Any, theta: Array, X: Array, shares: Array, move: Array) -> Array:
@@ -116,10 +112,10 @@ def _slope(program: Program, constants: Any, theta: Array, X: Array, shares: Arr
     return jnp.where(move == 0, 0, gradient * move).sum()
 
 
-_average_slope = jax.jit(_slope)
+_average_slope = jitted(_slope)
 
 
-@jax.jit
+@jitted
 def _slope_with_gradient(program: Program, constants: Any, theta: Array, *rows: Array) -> tuple[Array, Array]:
     return _slope(program, constants, theta, *rows), jax.jacfwd(_slope, 2)(program, constants, theta, *rows)
 

@@ -70,7 +70,7 @@ class Nonlinear(Method):
     reads_unobserved: bool = False
     """Whether the mean also sees the rows that lack an outcome, as one with state must."""
 
-    title = "Nonlinear least squares"
+    title, seconds_alone = "Nonlinear least squares", 1e-2
     statistics = ("loss", "df_resid", "sigma")
 
     @property

@@ -5,7 +5,6 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -25,6 +24,7 @@ from jaxmetrics.models.penalized.fit import PenalizedFit
 from jaxmetrics.models.penalized.folding import Folding
 from jaxmetrics.models.penalized.penalization import Penalization
 from jaxmetrics.runtime.arguments import nonnegative, shaped
+from jaxmetrics.runtime.backend import jitted
 from jaxmetrics.runtime.faults import InputError
 from jaxmetrics.runtime.partition import map_groups
 
@@ -62,7 +62,7 @@ def _group_fitter(is_ridge: bool) -> Any:
             "settled": solution.converged,
         }
 
-    return jax.jit(fit)
+    return jitted(fit)
 
 
 @dataclasses.dataclass(frozen=True)

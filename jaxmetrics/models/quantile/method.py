@@ -5,7 +5,6 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -36,6 +35,7 @@ from jaxmetrics.models.quantile.model import (
 )
 from jaxmetrics.models.quantile.process import QuantileProcess
 from jaxmetrics.models.quantile.stream import solve_stream
+from jaxmetrics.runtime.backend import jitted
 from jaxmetrics.runtime.faults import InputError
 from jaxmetrics.runtime.partition import map_groups
 from jaxmetrics.solvers.least_squares import factorize
@@ -85,7 +85,7 @@ class _Quantile(Method):
         return model.solve(np.append(self.taus, self._beside(model.problem.sample.counts.sum())))
 
 
-@jax.jit
+@jitted
 def _fit_group(item: tuple[GroupRows, Any, Any]) -> tuple[Solved | None, Any, Any]:
     rows, taus = item[0].only(item[1]), item[2]
     factor = factorize(rows.X, rows.weights * item[0].weights / item[0].counts)

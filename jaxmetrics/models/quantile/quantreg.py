@@ -120,8 +120,6 @@ def quantreg(
     options = VcovOptions(vcov, cluster, None, declare_time(frame, time, unit, by))
     checked_method(options)
     is_curve = isinstance(formula, str) and _CURVE.search(formula) and ready_made(formula, frame.names)
-    if unknown := nonlinear.keys() - CurveKeywords.__optional_keys__:
-        raise TypeError(f"quantreg has no option {min(unknown)!r}")
     if lam is not None and (vcov or cluster is not None):
         raise InputError(PENALIZED)
     method: Method

@@ -78,6 +78,7 @@ class LossMethod(Method):
                     "the loss or one of its first two derivatives is NaN or infinite at the start"
                 )
             linearization = estimator.linearize(design, solution.coef, rows)
+        inputs = inputs._replace(factor=design and design.factor)
         errors = self.options.apply(linearization, sample)
         fitted, held = self.values(solution.coef, X), np.asarray(estimator.held(solution.coef))
         return (self.result or LossFit)(
@@ -160,9 +161,14 @@ class LossFit(SandwichFit):
                 " The other estimates stand." if self._is_minimum and not self._solution.dropped.all() else ""
             )
             return Status.NOT_IDENTIFIED, self._model.undetermined(self._named(self._flat)) + others
+        advice = (
+            "Try another start, or more max_steps."
+            if status == Status.MAX_ITERATIONS
+            else "Is the loss smooth?"
+        )
         return (
             status,
-            f"The solver did not converge ({status.name}). The loss must be smooth, and have a minimum.",
+            f"The solver did not converge ({status.name}). {advice}",
         )
 
     def _reasons(self) -> np.ndarray:
@@ -181,6 +187,11 @@ class LossFit(SandwichFit):
     def _not_estimable(self, values: np.ndarray, gradients: np.ndarray, accuracy: float = 0.0) -> np.ndarray:
         width = 0 if self._inputs.factor is None else len(self._inputs.factor.dropped)
         return super()._not_estimable(values, gradients[:, :width], accuracy)
+
+    def _inference(self, values: np.ndarray, gradients: np.ndarray, level: float) -> dict[str, np.ndarray]:
+        """A function of undetermined parameters alone has no sampling distribution here."""
+        unknown = np.asarray(gradients.any(1) & ~gradients[:, ~self._undetermined].any(1))
+        return super()._inference(values, np.where(unknown[:, None], np.nan, gradients), level)
 
     def _refits(self) -> Refit:
         """Draws share the sample's design, in which a term that one of them loses is flat."""

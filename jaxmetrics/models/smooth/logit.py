@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Unpack, overload
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from jaxmetrics.data.formulas.columns import gaps, inputs_on_rows, rows_where
@@ -78,7 +79,9 @@ def _read_outcome(outcome: Expression, frame: Frame) -> tuple[Expression | None,
             f"it has {listed(list(map(repr, factor.levels)))}. "
             f"Name the event, as in I({variable.inputs[0]} == {factor.levels[-1]!r})"
         )
-    return outcome.part(parse_expression(f"{outcome.columns[0][0]} == {factor.levels[1]!r}")), False
+    is_ordered = isinstance(inputs[variable.inputs[0]].dtype, pd.CategoricalDtype) or not outcome.is_column
+    event = factor.levels[1] if is_ordered else max(factor.levels, key=lambda label: str(label).casefold())
+    return outcome.part(parse_expression(f"{outcome.columns[0][0]} == {event!r}")), False
 
 
 @overload

@@ -1,6 +1,7 @@
 """A smooth loss from a formula: what all share, and the loss of a linear index."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -47,6 +48,8 @@ class IndexMethod(LossMethod):
             return self.estimator.mean(index, extra)
 
     def parse(self, frame: Frame, reserved: Sequence[str]) -> Parsed:
+        if re.search(r"-\s*offset\(", self.formula):
+            raise InputError("to subtract an offset, write + offset(-x)")
         exposures = [column for _, column in self.offset.columns] if self.offset else []
         return with_offsets(super().parse(frame, [*reserved, *exposures]), self.offset)
 
@@ -63,7 +66,7 @@ class IndexMethod(LossMethod):
     def check(self, sample: Sample, design: Design) -> None:
         refuse_too_few_rows(sample, len(self.names(design)), design.terms)
 
-    def _refuse_outcomes(self, name: str, y: np.ndarray) -> None:
+    def check_outcomes(self, name: str, y: np.ndarray) -> None:
         low, high = self.estimator.outcomes
         if (outside := (y < low) | (y > high)).any():
             expected = "zero or more" if np.isinf(high) else f"from {low} to {high}"
@@ -83,14 +86,13 @@ class IndexMethod(LossMethod):
         return self.for_terms(mean)
 
     def fit(self, problem: Problem, design: Design, X: np.ndarray) -> Any:
-        self._refuse_outcomes(problem.outcome, problem.y)
+        self.check_outcomes(problem.outcome, problem.y)
         x, sample = self._regressors(design, X), problem.sample
         terms = [term for term in design.term_columns if term.positions[0] < x.X.shape[1]]
         inputs = Inputs(x, factorize_terms(terms, np.asarray(x.X), sample.weights))
         return self.solve(problem, self._mean(design, sample), inputs, X)
 
     def fit_cells(self, cells: Cells) -> Figures:
-        self._refuse_outcomes(cells.problem.outcome, cells.Y)
         mean, x = self._mean(cells.design, cells.problem.sample), self._regressors(cells.design, cells.X)
         may_drop = droppable(cells.design)
         return cells.fit_with(

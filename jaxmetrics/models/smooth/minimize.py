@@ -8,10 +8,11 @@ from typing import Any, Unpack, overload
 import jax
 import numpy as np
 
-from jaxmetrics.data.formulas.design import Design
+from jaxmetrics.data.formulas.design import INTERCEPT, Design
 from jaxmetrics.data.formulas.formula import Parsed
 from jaxmetrics.data.formulas.frames import Frame
 from jaxmetrics.data.formulas.snapshots import copying_options
+from jaxmetrics.data.formulas.terms import positions_of
 from jaxmetrics.data.problem import Problem
 from jaxmetrics.data.sample import Sample
 from jaxmetrics.data.types import Column, DataLike, Keywords, SomeColumns
@@ -48,6 +49,8 @@ class _Own(LossMethod):
 
 @dataclasses.dataclass(frozen=True)
 class OwnLinear(_Own, IndexMethod):
+    start: Mapping[str, float] | None = None
+
     @property
     def extras(self) -> list[str]:
         return list(self.own.extra)
@@ -57,7 +60,12 @@ class OwnLinear(_Own, IndexMethod):
         return LossOfFitted(self.own.traced_loss, self.own.first_extra)
 
     def for_terms(self, mean: Mean) -> IndexLoss:
-        return dataclasses.replace(self.estimator, **self.own.options(mean.names, mean.terms))
+        start = None
+        if self.start is not None:
+            start = np.zeros(len(mean.names))
+            for name, value in {**self.own.extra, **self.start}.items():
+                start[positions_of(name, mean.names, mean.terms)] = value
+        return dataclasses.replace(self.estimator, start=start, **self.own.options(mean.names, mean.terms))
 
     def link(self, index: np.ndarray, extra: np.ndarray) -> Derivatives:
         with own_settings():
@@ -71,11 +79,7 @@ class _OnOutcomeScale:
 
     def __call__(self, params: Mapping[str, jax.Array], X: jax.Array) -> jax.Array:
         fitted = self.function(params, X)
-        return (
-            fitted
-            if self.own.mean is None
-            else self.own.mean(fitted, **{name: params[name] for name in self.own.extra})
-        )
+        return self.own.on_outcome_scale(fitted, [params[name] for name in self.own.extra])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -169,7 +173,8 @@ def minimize(
         formula: A linear one, which gives `fitted = X b`; or with `start`, a nonlinear one as for `nls`.
         data: A frame.
         loss: A `jax.numpy` function of one row's `fitted` and `y`, with a continuous slope.
-        start: A dict of the first values of a nonlinear formula's parameters.
+        start: A dict of the first values of a nonlinear formula's parameters. If it has `Intercept`, the
+            formula is linear, and the terms that it leaves out start at zero.
         extra: A dict of the first values of more parameters, which `loss` and `mean` get as keywords.
         mean: `mean(fitted)` is what `predict` and `slopes` report. By default it is `fitted` itself.
         likelihood: Whether the loss is minus a log-likelihood. That gives `"iid"` errors, `aic` and `bic`.
@@ -187,8 +192,8 @@ def minimize(
     own = OwnLoss.checked(loss, mean, extra or {}, likelihood, bounds, tol, max_steps)
 
     def method(frame: Frame, errors: VcovOptions) -> LossMethod:
-        if start is None:
-            return OwnLinear(formula, errors, own, offset=read_offset(frame, offset))
+        if start is None or INTERCEPT in start:
+            return OwnLinear(formula, errors, own, start, offset=read_offset(frame, offset))
         if offset is not None:
             raise InputError("in a nonlinear formula, write the offset as a term")
         if both := set(start) & set(own.extra):

@@ -2,7 +2,9 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+import inspect
+import pkgutil
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -35,6 +37,27 @@ class LossKeywords(Keywords, total=False):
     offset: Column | None
     tol: float | None
     max_steps: int | None
+
+
+@dataclasses.dataclass(frozen=True)
+class _Named:
+    """It opens as the function of that name."""
+
+    path: str
+
+    def __reduce__(self) -> tuple[Callable[[str], object], tuple[str]]:
+        return pkgutil.resolve_name, (self.path,)
+
+
+def _by_name(function: RowFunction | None) -> RowFunction | _Named | None:
+    """`pickle` cannot find JAX's own functions, such as `jnp.exp`."""
+    name = getattr(function, "__name__", "")
+    homes = [
+        module
+        for module in (jnp, jax.nn, jax.scipy.special)
+        if name and getattr(module, name, None) is function
+    ]
+    return _Named(f"{homes[0].__name__}:{name}") if homes else function
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,17 +103,27 @@ class OwnLoss:
 
     def __getstate__(self) -> dict[str, object]:
         """A program cannot be pickled, so it is traced again on first use."""
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)} | {
+            "mean": _by_name(self.mean)
+        }
 
     @property
     def first_extra(self) -> np.ndarray:
         return np.array(list(self.extra.values()), float)
 
-    def _call(self, function: RowFunction, index: Index, *others: jax.Array) -> jax.Array:
-        return jnp.asarray(function(index[0], *others, **dict(zip(self.extra, index[1], strict=True))))
-
     def of_row(self, index: Index, y: jax.Array) -> jax.Array:
-        return self._call(self.loss, index, y)
+        return jnp.asarray(self.loss(index[0], y, **dict(zip(self.extra, index[1], strict=True))))
+
+    def on_outcome_scale(self, fitted: jax.Array, extra: Iterable[jax.Array]) -> jax.Array:
+        """`mean` gets the extra parameters that it names."""
+        if self.mean is None:
+            return fitted
+        named = inspect.signature(self.mean).parameters
+        return jnp.asarray(
+            self.mean(
+                fitted, **{name: one for name, one in zip(self.extra, extra, strict=True) if name in named}
+            )
+        )
 
     def _traced(self, name: str, function: Callable[[Index, jax.Array], jax.Array]) -> Traced:
         def trace(*shape: int) -> Traced:
@@ -114,9 +147,7 @@ class OwnLoss:
 
     @functools.cached_property
     def traced_mean(self) -> Traced:
-        return self._traced(
-            "mean", lambda index, _: index[0] if self.mean is None else self._call(self.mean, index)
-        )
+        return self._traced("mean", lambda index, _: self.on_outcome_scale(*index))
 
     def options(self, names: Sequence[str], terms: Mapping[str, list[int]]) -> dict[str, Any]:
         """Those of a `Smooth` estimator."""

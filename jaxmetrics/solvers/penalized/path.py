@@ -2,13 +2,13 @@
 
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxmetrics.losses import penalty as penalty_value
 from jaxmetrics.runtime.arguments import namespace
+from jaxmetrics.runtime.arrays import lax, updated, xp
+from jaxmetrics.runtime.backend import dispatched
 from jaxmetrics.runtime.control_flow import DONE, choose, run_stages
 from jaxmetrics.solvers.penalized.active_set import polish
 from jaxmetrics.solvers.penalized.problem import Check, Problem, tolerance
@@ -44,15 +44,15 @@ class _Pass(NamedTuple):
 
 
 def _at_zero(c: Any, width: int) -> Iterate:
-    xp = namespace(c)
-    zeros = xp.zeros((width, len(c)), c.dtype)
-    return Iterate(zeros, zeros + c[None], xp.ones((width, 1), c.dtype))
+    own = namespace(c)
+    zeros = own.zeros((width, len(c)), c.dtype)
+    return Iterate(zeros, zeros + c[None], own.ones((width, 1), c.dtype))
 
 
 def _extrapolate(now: Iterate, solved: Array, upcoming: Array) -> Iterate:
     """The LASSO path is piecewise linear in `lam`, so the last piece predicts the next block."""
     gap = solved[-1] - solved[-2]
-    reach = jnp.where(gap < 0, jnp.minimum((upcoming - solved[-1]) / gap, 2 * len(solved)), 0)[:, None]
+    reach = xp.where(gap < 0, xp.minimum((upcoming - solved[-1]) / gap, 2 * len(solved)), 0)[:, None]
     coef, correlation = (rows[-1:] + reach * (rows[-1:] - rows[-2:-1]) for rows in now[:2])
     return Iterate(coef, correlation, now.curvature)
 
@@ -73,22 +73,26 @@ def _is_small(problem: Problem) -> bool:
 
 def _record(problem: Problem, lams: Array, path: _Path, steps: Array, optimal: Array, hopeless: Any) -> _Path:
     """Keep `path.now`, and if the block is finished go to the next."""
-    now, finished = path.now, optimal | hopeless | jnp.isnan(path.now.correlation.sum())
+    now, finished = path.now, optimal | hopeless | xp.isnan(path.now.correlation.sum())
     block, lam = path.block + finished, lams[path.block]
     if len(lams) > 1:  # a block that failed must not spoil the next
-        upcoming = choose(optimal, _extrapolate(now, lam, lams[block]), _at_zero(problem.c, len(lam)))
+        upcoming = choose(
+            optimal,
+            _extrapolate(now, lam, lams[xp.minimum(block, len(lams) - 1)]),
+            _at_zero(problem.c, len(lam)),
+        )
     else:
         upcoming = now
-    stage = jnp.where(finished & _is_small(problem), _NEWTON, path.stage)
+    stage = xp.where(finished & _is_small(problem), _NEWTON, path.stage)
     return _Path(
-        path.coefs.at[path.block].set(now.coef),
-        path.iterations.at[path.block].add(steps),
-        path.checks.at[path.block].set(jnp.stack(problem.check(now.coef, now.correlation, lam), 1)),
+        updated(path.coefs, path.block, now.coef),
+        updated(path.iterations, path.block, path.iterations[path.block] + steps),
+        updated(path.checks, path.block, xp.stack(problem.check(now.coef, now.correlation, lam), 1)),
         block,
         choose(finished, upcoming, now),
-        jnp.where(block == len(lams), DONE, stage),
-        jnp.where(finished, 0, path.polishes),
-        jnp.where(finished, 0, path.working_sets + 1),
+        xp.where(block == len(lams), DONE, stage),
+        xp.where(finished, 0, path.polishes),
+        xp.where(finished, 0, path.working_sets + 1),
     )
 
 
@@ -97,8 +101,8 @@ def _descend(size: int, problem: Problem, lams: Array, path: _Path) -> _Path:
     p, goal = len(problem.c), _goal(lams.dtype)
     budget = max(48, 3 * size // 4)  # about what Newton steps would cost
     lam = lams[path.block]
-    small, columns, expand = working_set(problem, problem.penalty(lam), path.now, size, jnp.float32)
-    outside = jnp.ones(p, bool).at[columns].set(False)
+    small, columns, expand = working_set(problem, problem.penalty(lam), path.now, size, xp.float32)
+    outside = updated(xp.ones(p, bool), columns, False)
 
     def tighten(state: _Pass) -> _Pass:
         now = state.now
@@ -109,14 +113,14 @@ def _descend(size: int, problem: Problem, lams: Array, path: _Path) -> _Path:
         again = violated.any() & ~(violated & outside).any() & (steps > 0)
         return _Pass(now, state.steps + steps, ~violated.any(), again)
 
-    start = _Pass(path.now, jnp.int32(0), jnp.array(False), jnp.array(True))
+    start = _Pass(path.now, xp.int32(0), xp.array(False), xp.array(True))
     now, count, optimal, _ = lax.while_loop(lambda state: state.again, tighten, start)
 
     slow = ~optimal & (count >= budget)
     # Unfinished proximal steps leave many small coefficients, which say nothing about the support.
     crowded = ~optimal & ~slow & is_crowded(now, size)
     hopeless = (slow & (path.polishes >= _MAX_POLISHES)) | (path.working_sets >= _MAX_WORKING_SETS)
-    stage = path.stage + (~hopeless * (2 * crowded + slow)).astype(jnp.int32)
+    stage = path.stage + (~hopeless * (2 * crowded + slow)).astype(xp.int32)
     return _record(problem, lams, path._replace(now=now, stage=stage), count, optimal, hopeless)
 
 
@@ -126,21 +130,21 @@ def _polish_block(size: int, problem: Problem, lams: Array, path: _Path) -> _Pat
 
     def polish_one(neighbour: Array, item: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
         # Slow proximal steps leave many wrong signs; the last penalty's solution may have fewer.
-        penalty, starts = small.penalty(item[0]), jnp.stack([item[1], neighbour])
+        penalty, starts = small.penalty(item[0]), xp.stack([item[1], neighbour])
         smooth = -(starts * (small.correlation(starts) + small.c[None])).sum(1) / 2
-        best = jnp.nanargmin(smooth + penalty_value(starts, penalty.l1[None], penalty.l2[None]))
-        coef, steps = polish(small, penalty, starts[best])
+        losses = smooth + penalty_value(starts, penalty.l1[None], penalty.l2[None])
+        coef, steps = polish(small, penalty, starts[xp.where(xp.isnan(losses), xp.inf, losses).argmin()])
         return coef, (coef, steps)
 
-    before = path.coefs[jnp.maximum(path.block - 1, 0), -1, columns]
+    before = path.coefs[xp.maximum(path.block - 1, 0), -1, columns]
     coefs, steps = lax.scan(polish_one, before, (lam, path.now.coef[:, columns]))[1]
     now = expand(coefs, path.now.curvature)
-    stage = jnp.where(is_crowded(now, size), path.stage + 1, path.stage - 1)
+    stage = xp.where(is_crowded(now, size), path.stage + 1, path.stage - 1)
     path = path._replace(now=now, stage=stage, polishes=path.polishes + 1)
     return _record(problem, lams, path, steps, ~_violated(problem, lam, now).any(), False)
 
 
-@jax.jit
+@dispatched
 def _from_unpenalized(problem: Problem, now: Iterate) -> Iterate:
     """From zero, the steps would leave crumbs in coefficients that should never move."""
     coef = now.coef + problem.unpenalized()[None]
@@ -149,15 +153,15 @@ def _from_unpenalized(problem: Problem, now: Iterate) -> Iterate:
 
 def solve_path(problem: Problem, lam: Any, *, all_penalized: bool) -> tuple[Any, Any, Check]:
     """The `(L, p)` coefficients, their steps and their check. Neither argument may carry a derivative."""
-    xp, blocks = namespace(), -(-len(lam) // _BLOCK)  # outside a transformation the host keeps the books
-    lam, c, width = xp.asarray(lam), xp.asarray(problem.c), -(-len(lam) // blocks)
-    order = xp.argsort(-lam, stable=True)
+    own, blocks = namespace(), -(-len(lam) // _BLOCK)  # the host keeps the books if it can
+    lam, c, width = own.asarray(lam), own.asarray(problem.c), -(-len(lam) // blocks)
+    order = own.argsort(-lam, stable=True)
     lams = lam[order[np.minimum(np.arange(blocks * width), len(lam) - 1)]].reshape(blocks, width)
     now = _at_zero(c, width) if all_penalized else _from_unpenalized(problem, _at_zero(c, width))
-    coefs, checks = (xp.zeros((blocks, width, size), lam.dtype) for size in (len(c), len(Check._fields)))
+    coefs, checks = (own.zeros((blocks, width, size), lam.dtype) for size in (len(c), len(Check._fields)))
     zero, stage = np.int32(0), np.int32(_NEWTON * _is_small(problem))
-    path = _Path(coefs, xp.zeros(lams.shape, np.int32), checks, zero, now, stage, zero, zero)
+    path = _Path(coefs, own.zeros(lams.shape, np.int32), checks, zero, now, stage, zero, zero)
     stages = [(step, size) for size in working_set_sizes(problem) for step in (_descend, _polish_block)]
-    path, rank = run_stages(stages, (problem, lams), path), xp.argsort(order)
-    coefs, steps, checks = (xp.asarray(part).reshape(-1, *part.shape[2:])[rank] for part in path[:3])
+    path, rank = run_stages(stages, (problem, lams), path), own.argsort(order)
+    coefs, steps, checks = (own.asarray(part).reshape(-1, *part.shape[2:])[rank] for part in path[:3])
     return coefs, steps, Check(*checks.T)

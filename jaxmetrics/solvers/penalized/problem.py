@@ -3,25 +3,46 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
-from jax.scipy.linalg import cho_solve
-from jax.scipy.sparse.linalg import cg
+from jax import Array
 from jax.typing import DTypeLike
 
 from jaxmetrics.losses import penalty
+from jaxmetrics.runtime.arrays import lax, xp
 from jaxmetrics.solvers.implicit import LinearMap
+from jaxmetrics.solvers.rank import cholesky, cholesky_solve
 
 _CONJUGATE_STEPS = 30
 
 
 def _cholesky_solver(matrix: Array) -> LinearMap:
-    factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
-    return lambda rhs: cho_solve((factor, True), rhs)
+    factor = cholesky(matrix)
+    return lambda rhs: cholesky_solve(factor, rhs)
 
 
 def _diagonal(active: Array, l2: Array) -> Array:
     """`l2` on the active columns, with a floor that keeps a solve finite when they are collinear."""
-    return jnp.where(active, jnp.maximum(l2, (8 + len(l2) / 4) * jnp.finfo(l2.dtype).eps), 1)
+    return xp.where(active, xp.maximum(l2, (8 + len(l2) / 4) * xp.finfo(l2.dtype).eps), 1)
+
+
+def _conjugate_gradients(product: LinearMap, precondition: LinearMap, rhs: Array) -> Array:
+    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        guess, miss, direction, size, count = state
+        response = product(direction)
+        length = size / (direction @ response)
+        eased = precondition(miss := miss - length * response)
+        return (
+            guess + length * direction,
+            miss,
+            eased + (miss @ eased) / size * direction,
+            miss @ eased,
+            count + 1,
+        )
+
+    first, goal = precondition(rhs), xp.finfo(rhs.dtype).eps * (rhs @ rhs)
+    start: tuple[Array, ...] = xp.zeros_like(rhs), rhs, first, rhs @ first, xp.int32(0)
+    return lax.while_loop(
+        lambda state: (state[1] @ state[1] > goal) & (state[4] < _CONJUGATE_STEPS), step, start
+    )[0]
 
 
 def _fitted(Z: Array, coef: Array) -> Array:
@@ -42,8 +63,8 @@ class Gram(NamedTuple):
 
     def solver(self, active: Array, l2: Array) -> LinearMap:
         """Apply the inverse of `G + diag(l2)` on the active columns, and of the identity elsewhere."""
-        block = jnp.where(active[:, None] & active[None, :], self.G, 0)
-        return _cholesky_solver(block + jnp.diag(_diagonal(active, l2)))
+        block = xp.where(active[:, None] & active[None, :], self.G, 0)
+        return _cholesky_solver(block + xp.diag(_diagonal(active, l2)))
 
 
 class Columns(NamedTuple):
@@ -66,17 +87,17 @@ class Columns(NamedTuple):
         if p <= n:
             return Gram(self.Z.T @ self.Z).solver(active, l2)
         # The identity loses digits when the diagonal is tiny, so a larger one preconditions an iteration.
-        eps = jnp.finfo(l2.dtype).eps
-        inverse, diagonal = active / jnp.maximum(l2, eps**0.5), _diagonal(active, l2)
-        inner = _cholesky_solver(jnp.eye(n, dtype=l2.dtype) + (self.Z * inverse[None]) @ self.Z.T)
+        eps = xp.finfo(l2.dtype).eps
+        inverse, diagonal = active / xp.maximum(l2, eps**0.5), _diagonal(active, l2)
+        inner = _cholesky_solver(xp.eye(n, dtype=l2.dtype) + (self.Z * inverse[None]) @ self.Z.T)
 
         def woodbury(rhs: Array) -> Array:
-            return jnp.where(active, inverse * (rhs - inner(self.Z @ (inverse * rhs)) @ self.Z), rhs)
+            return xp.where(active, inverse * (rhs - inner(self.Z @ (inverse * rhs)) @ self.Z), rhs)
 
         def product(coef: Array) -> Array:
             return active * self.times(active * coef) + diagonal * coef
 
-        return lambda rhs: cg(product, rhs, M=woodbury, tol=eps**0.5, maxiter=_CONJUGATE_STEPS)[0]
+        return lambda rhs: _conjugate_gradients(product, woodbury, rhs)
 
 
 class Penalty(NamedTuple):
@@ -91,15 +112,15 @@ class Penalty(NamedTuple):
     def violations(self, coef: Array, correlation: Array) -> Array:
         """The distance from each KKT condition, where `correlation = c - G coef`, without units."""
         force = correlation - self.l2 * coef
-        balanced = jnp.where(coef == 0, jnp.clip(force, -self.l1, self.l1), self.l1 * jnp.sign(coef))
-        eps = jnp.finfo(coef.dtype).eps
+        balanced = xp.where(coef == 0, xp.clip(force, -self.l1, self.l1), self.l1 * xp.sign(coef))
+        eps = xp.finfo(coef.dtype).eps
         # The cap keeps huge coefficients from excusing their own violations.
-        rounding = jnp.minimum(4 * eps * jnp.abs(coef).sum(-1, keepdims=True), jnp.sqrt(eps) * self.c_scale)
-        return jnp.abs(force - balanced) / (self.unit + rounding / tolerance(coef.dtype))
+        rounding = xp.minimum(4 * eps * xp.abs(coef).sum(-1, keepdims=True), xp.sqrt(eps) * self.c_scale)
+        return xp.abs(force - balanced) / (self.unit + rounding / tolerance(coef.dtype))
 
 
 def tolerance(dtype: jnp.dtype) -> float:
-    return float(jnp.finfo(dtype).eps) ** 0.4
+    return float(xp.finfo(dtype).eps) ** 0.4
 
 
 class Check(NamedTuple):
@@ -124,17 +145,17 @@ class Problem(NamedTuple):
 
     def penalty(self, lam: Array) -> Penalty:
         weights = (self.l1_weight, self.l2_weight, self.lam_unit)
-        l1, l2, unit = (lam[..., None] * jnp.expand_dims(w, range(lam.ndim)) for w in weights)
-        unit = jnp.clip(unit, 1e-6 * self.c_scale, self.c_scale) + jnp.finfo(unit.dtype).tiny
+        l1, l2, unit = (lam[..., None] * w[(None,) * lam.ndim] for w in weights)
+        unit = xp.clip(unit, 1e-6 * self.c_scale, self.c_scale) + xp.finfo(unit.dtype).tiny
         return Penalty(l1, l2, unit, self.c_scale)
 
     def correlation(self, coef: Array) -> Array:
-        return jnp.broadcast_to(self.c, coef.shape) - self.gram.times(coef)
+        return self.c[(None,) * (coef.ndim - 1)] - self.gram.times(coef)
 
     def check(self, coef: Array, correlation: Array, lam: Array) -> Check:
         weights = self.penalty(lam)
         explained, cost = (
-            (coef * (jnp.broadcast_to(self.c, coef.shape) + correlation)).sum(-1),
+            (coef * (xp.broadcast_to(self.c, coef.shape) + correlation)).sum(-1),
             penalty(coef, weights.l1, weights.l2),
         )
         return Check(weights.violations(coef, correlation).max(-1), explained, cost)
@@ -142,7 +163,7 @@ class Problem(NamedTuple):
     def unpenalized(self) -> Array:
         """The solution when `lam` is so large that every penalised coefficient is zero."""
         free = (self.l1_weight == 0) & (self.l2_weight == 0) & (self.lam_unit > 0)
-        solve, zeros = self.gram.solver(free, self.l2_weight), jnp.zeros_like(self.c)
+        solve, zeros = self.gram.solver(free, self.l2_weight), xp.zeros_like(self.c)
         return lax.fori_loop(0, 2, lambda _, coef: coef + solve(free * self.correlation(coef)), zeros)
 
     def restrict(self, columns: Array, dtype: DTypeLike) -> "tuple[Problem, LinearMap]":

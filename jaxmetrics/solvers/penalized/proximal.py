@@ -9,10 +9,10 @@ is one matrix product per step. Between bursts, the curvature that it met sets t
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxmetrics.runtime.arguments import nonzero_or_one
+from jaxmetrics.runtime.arrays import lax, xp
 from jaxmetrics.solvers.penalized.problem import Columns, Gram, Penalty, Problem
 
 _BURST = 8
@@ -53,18 +53,18 @@ def _burst(
     shrink, force = 1 / (1 + step * penalty.l2), correlation - penalty.l2 * coef
     low, high = (shrink * step * (force + side * penalty.l1) / unit for side in (-1, 1))
     to_zero, low, high, shrink, step, momentum = (
-        values.astype(jnp.float32) for values in (-coef / unit, low, high, shrink, step, state.momentum)
+        values.astype(xp.float32) for values in (-coef / unit, low, high, shrink, step, state.momentum)
     )
 
     def one_step(_: Array, motion: _Motion) -> _Motion:
         point = shrink * (motion.change + momentum * motion.velocity - step * motion.response)
-        change = jnp.clip(to_zero, point + low, point + high)  # soft thresholding, less the coefficient
+        change = xp.clip(to_zero, point + low, point + high)  # soft thresholding, less the coefficient
         response = rough.times(change)
         return _Motion(change, response, change - motion.change, response - motion.response)
 
-    zeros = jnp.zeros_like(to_zero)
+    zeros = xp.zeros_like(to_zero)
     motion = lax.fori_loop(0, _BURST, one_step, state.motion._replace(change=zeros, response=zeros))
-    return motion, jnp.where(motion.change == to_zero, 0, coef + unit * motion.change.astype(coef.dtype))
+    return motion, xp.where(motion.change == to_zero, 0, coef + unit * motion.change.astype(coef.dtype))
 
 
 def accelerate(
@@ -75,7 +75,7 @@ def accelerate(
     The correlations that come back hold float32 rounding, so recompute them before trusting the result.
     """
     dtype = start.coef.dtype
-    rough = jax.tree.map(lambda matrix: matrix.astype(jnp.float32), problem.gram)
+    rough = jax.tree.map(lambda matrix: matrix.astype(xp.float32), problem.gram)
     unit = nonzero_or_one(problem.c_scale)
 
     def violated(now: Iterate) -> Array:
@@ -93,26 +93,24 @@ def accelerate(
             velocity * velocity_response,
             velocity**2,
         ]
-        sums = jnp.stack(products).sum(2, keepdims=True)
+        sums = xp.stack(products).sum(2, keepdims=True)
         least, largest = sums[0] / sums[1], sums[2] / sums[3]
         # A step that is too long makes the stiffest direction grow until it is all of the last step.
         stable = (largest <= old.curvature) | (sums[3] == 0)
         accept = state.moving & stable
-        raised = 1.1 * jnp.where(largest < jnp.inf, largest, 16 * old.curvature)
+        raised = 1.1 * xp.where(largest < xp.inf, largest, 16 * old.curvature)
         now = Iterate(
-            jnp.where(accept, coef, old.coef),
-            jnp.where(accept, old.correlation - unit * response, old.correlation),
-            jnp.where(stable | ~state.moving, old.curvature, raised),
+            xp.where(accept, coef, old.coef),
+            xp.where(accept, old.correlation - unit * response, old.correlation),
+            xp.where(stable | ~state.moving, old.curvature, raised),
         )
         # Critical damping of the slowest direction, which makes up most of a burst's change.
-        rate = jnp.sqrt(jnp.clip(least * step / 2, 0, 1))
-        momentum = jnp.where(accept & (rate >= 0), (1 - rate) ** 2, momentum)
-        motion = jax.tree.map(lambda values: jnp.where(accept, values, 0), motion)
+        rate = xp.sqrt(xp.clip(least * step / 2, 0, 1))
+        momentum = xp.where(accept & (rate >= 0), (1 - rate) ** 2, momentum)
+        motion = jax.tree.map(lambda values: xp.where(accept, values, 0), motion)
         return _State(now, motion, momentum, violated(now), state.steps + _BURST)
 
-    still = _Motion(*[jnp.zeros(start.coef.shape, jnp.float32)] * 4)
-    first = _State(
-        start, still, jnp.full_like(start.curvature, _FIRST_MOMENTUM), violated(start), jnp.int32(0)
-    )
+    still = _Motion(*[xp.zeros(start.coef.shape, xp.float32)] * 4)
+    first = _State(start, still, xp.full_like(start.curvature, _FIRST_MOMENTUM), violated(start), xp.int32(0))
     end = lax.while_loop(lambda state: state.moving.any() & (state.steps < limit), burst, first)
     return end.now, end.steps

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 
+from jaxmetrics.runtime.arrays import xp
 from jaxmetrics.solvers.rank import negligible
 
 
@@ -18,7 +18,7 @@ class _SVD(NamedTuple):
     def solve(self, target: Array, lam: Array) -> Array:
         """Ridge coefficients, a row per entry of `lam` and per row of `target`."""
         s = self.s[None]
-        return (jnp.where(s > 0, s / (s**2 + lam[:, None]), 0) * (target @ self.U)) @ self.Vt
+        return (xp.where(s > 0, s / (s**2 + lam[:, None]), 0) * (target @ self.U)) @ self.Vt
 
 
 class Spectrum(NamedTuple):
@@ -29,18 +29,18 @@ class Spectrum(NamedTuple):
 
 def _decompose(A: Array, scale: Array) -> _SVD:
     # Large columns go first, the order in which LAPACK keeps the small singular values accurate.
-    order = jnp.argsort(-scale)
-    V, s, Ut = jnp.linalg.svd((A * scale[None])[:, order].T, full_matrices=False)
-    Vt = V[jnp.argsort(order)].T * scale[None]
-    least_scale = jnp.where(scale > 0, scale, jnp.inf).min()
-    sizes = jnp.maximum(jnp.linalg.norm(Vt, axis=1), least_scale)
-    return _SVD(Ut.T, jnp.where(negligible(s, sizes), 0, s), Vt)
+    order = xp.argsort(-scale)
+    V, s, Ut = xp.linalg.svd(xp.nan_to_num(A * scale[None])[:, order].T, full_matrices=False)
+    Vt = V[xp.argsort(order)].T * scale[None]
+    least_scale = xp.where(scale > 0, scale, xp.inf).min()
+    sizes = xp.maximum(xp.linalg.norm(Vt, axis=1), least_scale)
+    return _SVD(Ut.T, xp.where(negligible(s, sizes), 0, s), Vt)
 
 
 def decompose(A: Array, l2_weight: Array, used: Array, *, all_penalized: bool) -> Spectrum:
     """Prepare `min |t - A b|^2 + lam sum(l2_weight b^2)`, for columns of `A` of length one at most."""
     penalized = used & (l2_weight > 0)
-    scale = jnp.where(penalized, l2_weight**-0.5, 0)
+    scale = xp.where(penalized, l2_weight**-0.5, 0)
     if all_penalized:
         return Spectrum(None, _decompose(A, scale), None)
     unpenalized = _decompose(A, (used & ~penalized).astype(A.dtype))
@@ -53,4 +53,4 @@ def solve_ridge(spectrum: Spectrum, target: Array, lam: Array) -> Array:
     coef = spectrum.penalized.solve(target[None], lam)
     if spectrum.A is None or spectrum.unpenalized is None:
         return coef
-    return coef + spectrum.unpenalized.solve(target[None] - coef @ spectrum.A.T, jnp.zeros(1, lam.dtype))
+    return coef + spectrum.unpenalized.solve(target[None] - coef @ spectrum.A.T, xp.zeros(1, lam.dtype))

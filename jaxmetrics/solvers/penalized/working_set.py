@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.typing import DTypeLike
 
+from jaxmetrics.runtime.arrays import lax, updated, xp
 from jaxmetrics.solvers.penalized.problem import Columns, Penalty, Problem, tolerance
 from jaxmetrics.solvers.penalized.proximal import Iterate
 
@@ -41,13 +41,15 @@ def working_set(problem: Problem, penalty: Penalty, now: Iterate, size: int, dty
         return WorkingSet(
             problem, slice(None), lambda coef, curvature: Iterate(coef, problem.correlation(coef), curvature)
         )
-    urgency = jnp.abs(now.correlation) / (penalty.l1 + tolerance(now.coef.dtype) * penalty.unit)
-    score = jnp.where(now.coef != 0, jnp.inf, urgency).max(0)
-    columns = lax.top_k(score.astype(jnp.float32), size)[1]
+    urgency = xp.abs(now.correlation) / (penalty.l1 + tolerance(now.coef.dtype) * penalty.unit)
+    score = xp.where(now.coef != 0, xp.inf, urgency).max(0)
+    columns = lax.top_k(score.astype(xp.float32), size)[1]
     small, correlation = problem.restrict(columns, dtype)
 
     def expand(coef: Array, curvature: Array) -> Iterate:
-        return Iterate(jnp.zeros_like(now.coef).at[:, columns].set(coef), correlation(coef), curvature)
+        return Iterate(
+            updated(xp.zeros_like(now.coef), (slice(None), columns), coef), correlation(coef), curvature
+        )
 
     return WorkingSet(small, columns, expand)
 

@@ -48,7 +48,7 @@ class Attempt(NamedTuple):
 
 
 def sign(resid: Any) -> Any:
-    return namespace(resid).where(resid < 0, -1, 1).astype(resid.dtype)
+    return (1 - 2 * (resid < 0).astype(np.int8)).astype(resid.dtype)
 
 
 def _pad(values: Any, length: int) -> Any:

@@ -6,9 +6,9 @@ keep the objective falling (Barrodale and Roberts), and holds the row at which i
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from jaxmetrics.runtime.arrays import lax, scattered, xp
 from jaxmetrics.solvers.quantile.program import sign
 from jaxmetrics.solvers.selection import threshold
 
@@ -48,15 +48,15 @@ def _step_length(steps: Array, sturdy: Array, approach: Array, descent: Array, f
     over the early changes, so the furthest valid one is nearly as good. The very first is always valid, and
     is the only change at which we stop for a row that is not `sturdy`: holding that would magnify rounding.
     """
-    stops = jnp.where(sturdy, steps, jnp.inf)
+    stops = xp.where(sturdy, steps, xp.inf)
     candidates = stops.reshape(-1, CANDIDATES).min(0)
     spent = (steps[None, :] < candidates[:, None]).astype(steps.dtype) @ approach
-    step = jnp.where((2 * spent <= descent) & (candidates < jnp.inf), candidates, steps.min()).max()
+    step = xp.where((2 * spent <= descent) & (candidates < xp.inf), candidates, steps.min()).max()
     if not far:
         return step
 
     def search_further() -> Array:
-        return jnp.where(stops <= threshold(steps, 2 * approach, descent, 4 * step), stops, step).max()
+        return xp.where(stops <= threshold(steps, 2 * approach, descent, 4 * step), stops, step).max()
 
     return lax.cond(4 * spent.max() < descent, search_further, lambda: step)
 
@@ -86,52 +86,52 @@ def simplex(
     """
     p, m = rows.shape
     dtype = rows.dtype
-    noise = float(jnp.finfo(dtype).eps) ** 0.7
-    lengths = jnp.sqrt(jnp.einsum("pm,pm->m", rows, rows))
-    index, slots = jnp.arange(m, dtype=jnp.int32), jnp.arange(p)
+    noise = float(xp.finfo(dtype).eps) ** 0.7
+    lengths = xp.sqrt(xp.einsum("pm,pm->m", rows, rows))
+    index, slots = xp.arange(m, dtype=xp.int32), xp.arange(p)
 
     def price(edges: Array, pull: Array, basis: Array) -> tuple[Array, Array]:
         multipliers = edges @ pull
-        excess = jnp.abs(multipliers) - jnp.where(basis < 0, 0, 1 + noise).astype(dtype)
-        steepness = excess / jnp.linalg.norm(edges, axis=1)
+        excess = xp.abs(multipliers) - xp.where(basis < 0, 0, 1 + noise).astype(dtype)
+        steepness = excess / xp.sqrt((edges * edges).sum(1))
         # A coordinate must give way to a row even at no gain, or the result would not be a vertex.
-        return multipliers, jnp.where(free, jnp.where(basis < 0, steepness + noise, steepness), 0)
+        return multipliers, xp.where(free, xp.where(basis < 0, steepness + noise, steepness), 0)
 
     def pivot(state: _State) -> _State:
-        slot = jnp.argmax(state.gain)
+        slot = state.gain.argmax()
         leaving, multiplier, edge = state.basis[slot], state.multipliers[slot], state.edges[slot]
         direction = sign(multiplier)
         rate = direction * (edge @ rows)
         approach = state.side * rate
-        fastest = lengths * jnp.linalg.norm(edge)
-        approach = jnp.where(approach > noise * fastest, approach, 0)
+        fastest = lengths * xp.sqrt(edge @ edge)
+        approach = xp.where(approach > noise * fastest, approach, 0)
         sturdy = approach > _STURDY_COSINE * fastest
-        steps = jnp.where(approach > 0, jnp.maximum(state.side * state.resid, 0) / approach, jnp.inf)
-        step = _step_length(steps, sturdy, approach, jnp.abs(multiplier) - (leaving >= 0), far)
-        entering = jnp.where(steps == step, jnp.where(sturdy, index + m, index), 0).max() % m
+        steps = xp.where(approach > 0, xp.maximum(state.side * state.resid, 0) / approach, xp.inf)
+        step = _step_length(steps, sturdy, approach, xp.abs(multiplier) - (leaving >= 0), far)
+        entering = xp.where(steps == step, xp.where(sturdy, index + m, index), 0).max() % m
 
-        side = jnp.where(steps < step, -state.side, state.side)
-        side = jnp.where(index == entering, 0, jnp.where(index == leaving, -direction, side))
-        resid = jnp.where(side == 0, 0, state.resid - step * rate)
+        side = xp.where(steps < step, -state.side, state.side)
+        side = xp.where(index == entering, 0, xp.where(index == leaving, -direction, side))
+        resid = xp.where(side == 0, 0, state.resid - step * rate)
         pull = state.pull + rows @ (side - state.side)
 
         response = state.edges @ rows[:, entering]
-        edges = state.edges - jnp.outer((response - (slots == slot)) / response[slot], edge)
-        basis = jnp.where(slots == slot, entering, state.basis)
+        edges = state.edges - ((response - (slots == slot)) / response[slot])[:, None] * edge[None]
+        basis = xp.where(slots == slot, entering, state.basis)
         move = state.move + step * direction * edge
         return _State(move, resid, side, basis, edges, pull, *price(edges, pull, basis), state.pivots + 1)
 
-    side = sign(jnp.where(resid == 0, dual, resid))
-    pull += rows @ (side - dual)
-    move, edges, basis = jnp.zeros(p, dtype), jnp.eye(p, dtype=dtype), jnp.full(p, -1, jnp.int32)
+    side = sign(xp.where(resid == 0, dual, resid))
+    pull = pull + rows @ (side - dual)
+    move, edges, basis = xp.zeros(p, dtype), xp.eye(p, dtype=dtype), xp.full(p, -1, xp.int32)
     start = _State(
-        move, resid, side, basis, edges, pull + nudge, *price(edges, pull + nudge, basis), jnp.int32(0)
+        move, resid, side, basis, edges, pull + nudge, *price(edges, pull + nudge, basis), xp.int32(0)
     )
     end = lax.while_loop(lambda state: (state.gain.max() > 0) & (state.pivots < limit), pivot, start)
 
-    held = jnp.where(end.basis < 0, m, end.basis)
+    held = xp.where(end.basis < 0, m, end.basis)
     # One refinement removes the nudge, and the rounding that the updates of `edges` have gathered.
-    leftover = pull + rows @ (end.side.at[held].set(-end.multipliers, mode="drop") - side)
-    dual = end.side.at[held].set(jnp.clip(-end.multipliers - end.edges @ leftover, -1, 1), mode="drop")
-    resid = jnp.where(end.side * end.resid > 0, end.resid, 0)
+    leftover = pull + rows @ (scattered(end.side, held, -end.multipliers) - side)
+    dual = scattered(end.side, held, xp.clip(-end.multipliers - end.edges @ leftover, -1, 1))
+    resid = xp.where(end.side * end.resid > 0, end.resid, 0)
     return Vertex(end.move, resid, dual, end.basis, end.gain.max() <= 0, end.pivots)

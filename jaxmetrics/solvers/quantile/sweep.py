@@ -5,11 +5,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxmetrics.runtime.arguments import namespace
+from jaxmetrics.runtime.arrays import updated, xp
+from jaxmetrics.runtime.backend import dispatch
 from jaxmetrics.runtime.batching import batch_map, chunk_size, workers
 from jaxmetrics.runtime.control_flow import DONE, choose, compiled_off_host, run_stages
 from jaxmetrics.runtime.devices import current_mesh
@@ -27,6 +28,7 @@ from jaxmetrics.solvers.quantile.simplex import simplex
 
 _SHORTEST_RUN, _RUN_STEP = 4, 64
 _WEAKER = 1e-3
+COMPILATION = 2.5
 
 
 class Certificate(NamedTuple):
@@ -88,23 +90,23 @@ def _solve_next(
     certificate = Certificate(
         attempt.basis,
         ((attempt.plane.dual + (2 * tau - 1)) * start.resid).sum() * start.unit / 2,
-        jnp.linalg.norm(attempt.plane.dual_sum + rows.tilt(tau)) / jnp.maximum(rows.length.sum(), 1),
+        xp.linalg.norm(attempt.plane.dual_sum + rows.tilt(tau)) / xp.maximum(rows.length.sum(), 1),
         attempt.optimal,
         attempt.pivots + certificates.pivots[solved],
     )
     # Where two planes nearly tie, the nudge may prefer the worse. Its dual values then fail to balance.
-    misled = attempt.optimal & (certificate.imbalance > jnp.finfo(tau.dtype).eps ** 0.85) & (strength > 0)
+    misled = attempt.optimal & (certificate.imbalance > xp.finfo(tau.dtype).eps ** 0.85) & (strength > 0)
     settled = (attempt.optimal | is_last) & ~misled
     return _Progress(
-        jnp.where(
-            (solved + settled == len(taus)) | jnp.isnan(taus[solved + settled]),
+        xp.where(
+            (solved + settled == len(taus)) | xp.isnan(taus[xp.minimum(solved + settled, len(taus) - 1)]),
             DONE,
-            jnp.where(misled, stage, (~settled).astype(jnp.int32)),
+            xp.where(misled, stage, (~settled).astype(xp.int32)),
         ),
         solved + settled,
-        jnp.where(settled, 1, jnp.where(misled, _WEAKER * (strength == 1), strength)).astype(tau.dtype),
+        xp.where(settled, 1, xp.where(misled, _WEAKER * (strength == 1), strength)).astype(tau.dtype),
         choose(settled, attempt.plane, plane),
-        jax.tree.map(lambda run, one: run.at[solved].set(one), certificates, certificate),
+        jax.tree.map(lambda run, one: updated(run, solved, one), certificates, certificate),
     )
 
 
@@ -124,6 +126,12 @@ def _sweep(thorough: bool, taus: Array, rows: OrthonormalRows, start: Start) -> 
 _SWEEPS = {thorough: functools.partial(_sweep, thorough) for thorough in (False, True)}
 
 
+def search_seconds(shape: tuple[int, ...], count: int) -> float:
+    """What NumPy takes beyond the compiled search, for so many quantiles of a `(p, n)` design."""
+    p, n = shape
+    return (count + 1) * (2.5e-4 * (p + 2) + 6e-8 * n)
+
+
 def solve_quantiles(rows: OrthonormalRows, start: Start, taus: Array, thorough: bool = True) -> Certificate:
     """Sort `taus` and split them into runs that are solved side by side, each moving away from the median.
 
@@ -137,15 +145,16 @@ def solve_quantiles(rows: OrthonormalRows, start: Start, taus: Array, thorough: 
     length = -(-count // max(1, min(runs, count // _SHORTEST_RUN)))
     runs = -(-count // length)
 
-    xp = namespace(taus)
+    own = namespace(taus)
     taus = constant(taus)
-    order = xp.argsort(taus)
+    order = own.argsort(taus)
     # The last run repeats its largest quantile to fill up.
     ascending = taus[order][np.minimum(np.arange(runs * length), count - 1)].reshape(runs, length)
     ranks = np.arange(runs * length).reshape(runs, length)
-    ranks = xp.where(ascending[:, :1] + ascending[:, -1:] < 1, ranks[:, ::-1], ranks)
-    spare = -length % _RUN_STEP if xp is np and on_cpu() else 0  # so that any count shares one compilation
-    padded = xp.hstack([ascending.ravel()[ranks], np.full((runs, spare), np.nan, taus.dtype)])
-    certificates = batch_map(_SWEEPS[thorough], padded, rows, start, chunk=together)
-    places = ranks.ravel()[xp.argsort(order)]  # reversing a run twice restores it
+    ranks = own.where(ascending[:, :1] + ascending[:, -1:] < 1, ranks[:, ::-1], ranks)
+    spare = -length % _RUN_STEP if own is np and on_cpu() else 0  # so that any count shares one compilation
+    padded = own.hstack([ascending.ravel()[ranks], np.full((runs, spare), np.nan, taus.dtype)])
+    with dispatch(("sweep", rows.Q.shape), search_seconds(rows.Q.shape, count), COMPILATION):
+        certificates = batch_map(_SWEEPS[thorough], padded, rows, start, chunk=together)
+    places = ranks.ravel()[own.argsort(order)]  # reversing a run twice restores it
     return jax.tree.map(lambda leaf: leaf[places // length, places % length], certificates)
