@@ -20,27 +20,28 @@ HEADINGS = [
     "ratio",
     "least / target",
     "first call (s)",
-    "with the cache (s)",
+    "first-call ratio",
     "peak MB",
     "check",
 ]
 
 
-def run_row(row, seed, repeats, cached, pythons):
+def run_row(row, seed, repeats, pythons):
     """Print the row, and return whether it passed."""
     data = row.make(np.random.default_rng(seed))
-    ours = measure(row.ours, data, repeats, cached and row.ours != "script")
+    ours = measure(row.ours, data, repeats, is_ours=True)
     try:
         peer = measure(row.peer, data, repeats, python=pythons.get(row.peer.split("_")[0]))
     except MissingPeerError as error:
-        passed, peer_time, ratio, remark = True, "", "", f"peer missing: {error}"
+        passed, peer_time, ratio, first_ratio, remark = True, "", "", "", f"peer missing: {error}"
     else:
         right, remark = row.check(data, ours.answer, peer.answer)
         fast = peer.warm / ours.warm >= (row.least or 0)
         passed, peer_time = right and fast, f"{peer.warm:.3f}"
+        first_ratio = f"{peer.first / ours.first:.2f}x"
         ratio = f"{peer.warm / ours.warm:.2f}x{'' if fast else ' TOO SLOW'}" if right else "WRONG"
     aims = " / ".join(f"{aim:g}x" if aim else "-" for aim in (row.least, row.target))
-    costs = [f"{ours.first:.1f}", f"{ours.cached:.1f}".replace("nan", ""), f"{ours.peak_megabytes:.0f}"]
+    costs = [f"{ours.first:.3f}", first_ratio, f"{ours.peak_megabytes:.0f}"]
     floor = f"{seconds:.2g}" if (seconds := floors.seconds(row.ours, data)) else ""
     print_cells([row.title, row.peer, peer_time, f"{ours.warm:.3f}", floor, ratio, aims, *costs, remark])
     return passed
@@ -53,7 +54,6 @@ def main():
     parser.add_argument("--repeats", type=int, default=5, help="the least runs of each side; the best counts")
     for package in OWN_ENVIRONMENTS:
         parser.add_argument(f"--{package}", metavar="PYTHON", help=f"the interpreter that has {package}")
-    parser.add_argument("--cached", action="store_true", help="also time a first call with JAX's disk cache")
     args = parser.parse_args()
     if unknown := set(args.rows) - set(ROWS):
         parser.error(f"no such row: {', '.join(sorted(unknown))}")
@@ -66,9 +66,7 @@ def main():
     )
     print_cells(HEADINGS, heading=True)
     pythons = {package: getattr(args, package) for package in OWN_ENVIRONMENTS}
-    passed = [
-        run_row(ROWS[name], args.seed, args.repeats, args.cached, pythons) for name in args.rows or ROWS
-    ]
+    passed = [run_row(ROWS[name], args.seed, args.repeats, pythons) for name in args.rows or ROWS]
     return 0 if all(passed) else 1
 
 

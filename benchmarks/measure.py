@@ -1,7 +1,6 @@
 """Time one contender in a process of its own, so that its first call and its memory are its own."""
 
 import multiprocessing
-import os
 import resource
 import shutil
 import subprocess
@@ -19,6 +18,8 @@ from benchmarks import contenders
 _PACKAGE_MISSING = 3
 _SECONDS = 2
 """On a shared machine, a few quick runs can all fall within one slow spell."""
+_WARMING_SECONDS = 8
+"""Ours goes over to compiled code within that time, if it gains by it."""
 
 
 class MissingPeerError(Exception):
@@ -30,8 +31,6 @@ class Timing(NamedTuple):
     warm: float
     first: float = np.nan
     peak_megabytes: float = np.nan
-    cached: float = np.nan
-    """The first call in a new process that finds the compiled code on disk."""
 
 
 def print_cells(cells, heading=False):
@@ -59,25 +58,17 @@ def best_time(call, repeats, at_least=0.0):
     return answer, seconds[0], min(seconds[1:], default=np.nan)
 
 
-def _time_here(name, folder, repeats, cached):
-    if cached:
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder / "compiled")
-        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+def _time_here(name, folder, repeats, seconds=_SECONDS):
     call = getattr(contenders, name)(**np.load(folder / "data.npz"))
-    answer, first, warm = best_time(call, repeats, _SECONDS * bool(repeats))
+    answer, first, warm = best_time(call, repeats, seconds)
     return Timing(answer, warm, first, peak_megabytes())
 
 
-def _time_python(name, folder, repeats, cached):
+def _time_python(name, folder, repeats, is_ours):
     try:
-        timing = in_own_process(_time_here, name, folder, repeats, cached)
+        return in_own_process(_time_here, name, folder, repeats, _WARMING_SECONDS if is_ours else _SECONDS)
     except ModuleNotFoundError as error:
         raise MissingPeerError(str(error)) from None
-    return (
-        timing._replace(cached=in_own_process(_time_here, name, folder, 0, cached).first)
-        if cached
-        else timing
-    )
 
 
 def _time_r(name, data, folder, repeats):
@@ -91,16 +82,16 @@ def _time_r(name, data, folder, repeats):
 
 
 def _time_command(command, folder):
-    """It leaves its best time and then its answer in the file `answer`."""
+    """It leaves its best time, its first, and then its answer in the file `answer`."""
     run = subprocess.run(command, check=False, cwd=Path(__file__).parents[1])
     if run.returncode == _PACKAGE_MISSING:
         raise MissingPeerError("its package is not installed")
     run.check_returncode()
     values = np.fromfile(folder / "answer")
-    return Timing(values[1:], values[0])
+    return Timing(values[2:], *values[:2])
 
 
-def measure(name, data, repeats, cached=False, python=None):
+def measure(name, data, repeats, is_ours=False, python=None):
     """`python` is the interpreter of another environment, for a peer that cannot share ours."""
     with tempfile.TemporaryDirectory() as place:
         folder = Path(place)
@@ -109,12 +100,12 @@ def measure(name, data, repeats, cached=False, python=None):
         np.savez(folder / "data.npz", **data)
         if python:
             return _time_command([python, "-m", __name__, name, folder, str(repeats)], folder)
-        return _time_python(name, folder, repeats, cached)
+        return _time_python(name, folder, repeats, is_ours)
 
 
 if __name__ == "__main__":
     try:
-        timing = _time_here(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]), False)
+        timing = _time_here(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]))
     except ModuleNotFoundError:
         sys.exit(_PACKAGE_MISSING)
-    np.append(timing.warm, timing.answer).tofile(Path(sys.argv[2]) / "answer")
+    np.append([timing.warm, timing.first], timing.answer).tofile(Path(sys.argv[2]) / "answer")

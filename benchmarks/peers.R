@@ -54,4 +54,4 @@ while (length(times) < as.integer(args[3]) || sum(times) < as.numeric(args[4])) 
   answer <- suppressWarnings(peer[[2]]())
   times <- c(times, as.numeric(Sys.time() - began, units = "secs"))
 }
-writeBin(c(min(times), as.vector(answer)), file.path(args[2], "answer"))
+writeBin(c(min(times), times[1], as.vector(answer)), file.path(args[2], "answer"))

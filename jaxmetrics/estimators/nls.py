@@ -35,7 +35,7 @@ from jaxmetrics.runtime.backend import (
     dispatched,
     in_numpy,
 )
-from jaxmetrics.runtime.batching import chunk_size
+from jaxmetrics.runtime.batching import chunk_size, chunked
 from jaxmetrics.runtime.control_flow import choose, compiled_off_host
 from jaxmetrics.runtime.execution import on_cpu
 from jaxmetrics.runtime.faults import InputError
@@ -165,9 +165,13 @@ def _fit(rows: Rows, model: TracedMean) -> Solution:
     scale = root_weights / unit
     data_size = model.over_devices(xp.sum((scale * outcome) ** 2))
     eps = max(model.program.eps, float(np.finfo(outcome.dtype).eps))
-    goal = gauss_newton.Goal(fixed.model.tol, data_size, eps, model.program.has_kinks)
-    point = functools.partial(fixed.point, scale=scale)
-    minimum = found(gauss_newton.minimize(point, start / fixed.units, fixed.bounds, goal, model.max_steps))
+
+    def search(fixed: _Scaled, start: Array, scale: Array, data_size: Array) -> gauss_newton.Minimum:
+        goal = gauss_newton.Goal(fixed.model.tol, data_size, eps, model.program.has_kinks)
+        point = functools.partial(fixed.point, scale=scale)
+        return gauss_newton.minimize(point, start / fixed.units, fixed.bounds, goal, fixed.model.max_steps)
+
+    minimum = found(chunked(search, Nls(model).chunk(rows))(fixed, start, scale, data_size))
 
     theta, loss = minimum.theta, minimum.loss * unit**2
     if not in_numpy():

@@ -71,8 +71,7 @@ def _even_split(count: int, most: int) -> tuple[int, int]:
     return parts, -(-count // parts)
 
 
-@functools.partial(jitted, static=(0, 3))
-def _map_chunks(function: Callable[..., Any], batch: Any, shared: tuple[Any, ...], chunk: int) -> Any:
+def _in_chunks(function: Callable[..., Any], batch: Any, shared: tuple[Any, ...], chunk: int) -> Any:
     count = _length(batch)
     parts, chunk = _even_split(count, chunk)
 
@@ -90,6 +89,9 @@ def _map_chunks(function: Callable[..., Any], batch: Any, shared: tuple[Any, ...
         return lax.map(remat(one), batch)
     results = lax.map(remat(jax.vmap(one)), jax.tree.map(split, batch))
     return jax.tree.map(lambda leaf: leaf.reshape(parts * chunk, *leaf.shape[2:])[:count], results)
+
+
+_map_chunks = jitted(_in_chunks, static=(0, 3))
 
 
 @functools.partial(jitted, static=(0, 3, 4))
@@ -179,3 +181,24 @@ def batch_map(
 
     fits = on_every_core(task, range(0, count, size))
     return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:count], *fits)
+
+
+def chunked(search: Callable[..., Result], chunk: int) -> Callable[..., Result]:
+    """The same function, but a caller's `vmap` takes it a `chunk` at a time. No derivative may pass."""
+    if not in_transformation():
+        return search
+    each = jax.custom_batching.custom_vmap(search)
+
+    @each.def_vmap
+    def rule(size: int, is_batched: Sequence[PyTree], *arguments: PyTree) -> tuple[Result, PyTree]:
+        (leaves, structure), flags = jax.tree.flatten(arguments), jax.tree.leaves(is_batched)
+
+        def one(item: dict[int, jax.Array]) -> Result:
+            own = jax.tree.unflatten(structure, (dict(enumerate(leaves)) | item).values())
+            return (each if chunk == 1 else search)(*own)
+
+        batch = {k: leaf for k, leaf in enumerate(leaves) if flags[k]}
+        results = jax.vmap(one)(batch) if 1 < size <= chunk else _in_chunks(one, batch, (), chunk)
+        return results, jax.tree.map(lambda _: True, results)
+
+    return each

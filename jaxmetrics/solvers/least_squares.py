@@ -9,9 +9,11 @@ from jax import Array, lax
 
 from jaxmetrics.runtime.arguments import namespace, nonzero_or_one
 from jaxmetrics.runtime.backend import jitted
+from jaxmetrics.runtime.batching import chunk_size, chunked, factorization_work
 from jaxmetrics.runtime.control_flow import while_loop
 from jaxmetrics.runtime.execution import on_host
 from jaxmetrics.solvers.blocks import fold_rows, gram, host_gram, row_blocks
+from jaxmetrics.solvers.implicit import in_any_fit
 from jaxmetrics.solvers.rank import (
     Factor,
     absorb,
@@ -45,24 +47,34 @@ def _empty_columns(product: Any) -> Any:
     return product.diagonal() < info.tiny / info.eps
 
 
+def _by_cholesky(X: Array, row_scale: Array) -> tuple[Factor, Array]:
+    """And whether it can be trusted."""
+    product = gram(X, row_scale)[0]
+    empty = (dropped := _empty_columns(product)).astype(X.dtype)
+    R, inverse, trusted = try_cholesky(product + jnp.diag(empty))
+    trusted &= lax.cond(in_any_fit(dropped.any()), lambda: row_scale @ jnp.abs(X) @ empty == 0, lambda: True)
+    return Factor(R, inverse * (1 - empty)[None], dropped), trusted
+
+
+def _by_householder(X: Array, row_scale: Array) -> Array:
+    return fold_rows(
+        lambda R, block, _: absorb(R, block), jnp.zeros((X.shape[1],) * 2, X.dtype), X, row_scale
+    )
+
+
 def triangularize(X: Array, row_scale: Array) -> Array:
     """The upper triangular R with `R'R = Z'Z`, for `Z = diag(row_scale) X` with no more columns than rows."""
     if X.size < _LARGE:
         return jnp.linalg.qr(X * row_scale[:, None], mode="r")
-    product = gram(X, row_scale)[0]
-    empty = _empty_columns(product).astype(X.dtype)
-    R, _, trusted = try_cholesky(product + jnp.diag(empty))
-    trusted &= lax.cond(empty.any(), lambda: row_scale @ jnp.abs(X) @ empty == 0, lambda: True)
-
-    def by_householder() -> Array:
-        return fold_rows(lambda R, block, _: absorb(R, block), jnp.zeros_like(R), X, row_scale)
-
-    return lax.cond(trusted, lambda: R - jnp.diag(empty), by_householder)
+    (R, _, empty), trusted = _by_cholesky(X, row_scale)
+    return lax.cond(
+        trusted, lambda: R - jnp.diag(empty.astype(X.dtype)), lambda: _by_householder(X, row_scale)
+    )
 
 
 @np.errstate(all="ignore")
 def _factorize_on_host(X: np.ndarray, weights: np.ndarray, decide: Decision, stored: Any) -> Factor:
-    """The same choice as `triangularize` makes."""
+    """The same choice as `_factorize` makes."""
     product = host_gram([X], weights)
     empty = np.flatnonzero(dropped := _empty_columns(product))
     product[empty, empty] = 1
@@ -77,8 +89,17 @@ def _factorize_on_host(X: np.ndarray, weights: np.ndarray, decide: Decision, sto
 
 @jitted
 def _factorize(X: Array, weights: Array) -> Factor:
+    surely = chunked(
+        lambda X, roots: decide_rank(_by_householder(X, roots), column_resolutions(X)),
+        chunk_size(X.size, lapack_work=factorization_work(*X.shape)),
+    )
+
+    def factor_of(X: Array, roots: Array) -> Factor:
+        factor, trusted = _by_cholesky(X, roots)
+        return lax.cond(in_any_fit(~trusted), lambda: surely(X, roots), lambda: factor)
+
     X, weights = lax.stop_gradient((X, weights))
-    return decide_rank(triangularize(X, jnp.sqrt(weights)), column_resolutions(X))
+    return chunked(factor_of, chunk_size(X.size, lapack_work=X.shape[1] ** 3))(X, jnp.sqrt(weights))
 
 
 def factorize(X: Any, weights: Any, decide: Decision = decide_rank, stored: Any = None) -> Factor:

@@ -16,19 +16,6 @@ from jaxmetrics import core, inference, losses
 pytestmark = pytest.mark.jax_only
 
 
-@pytest.fixture
-def compilations():
-    seen = []
-
-    def listen(event, duration, **details):
-        if event.endswith("backend_compile_duration"):
-            seen.append(details["fun_name"])
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    yield seen
-    jax.monitoring.unregister_event_duration_listener(listen)
-
-
 def test_new_values_and_a_new_lambda_do_not_recompile(rng, compilations):
     def fit_all():
         (X, y), w, levels = regression(rng, 50, 3), rng.random(50), rng.random(2)

@@ -18,6 +18,8 @@ from jaxmetrics.estimators.solution import Solution
 from jaxmetrics.runtime import types
 from jaxmetrics.runtime.arrays import lax, xp
 from jaxmetrics.runtime.backend import dispatched
+from jaxmetrics.runtime.batching import chunk_size, chunked
+from jaxmetrics.solvers.implicit import constant
 from jaxmetrics.solvers.least_squares import try_cholesky
 from jaxmetrics.solvers.penalized.problem import Gram
 from jaxmetrics.solvers.penalized.spectral import Spectrum, decompose, solve_ridge
@@ -79,7 +81,8 @@ class Ridge(Estimator):
 
     def prepare(self, x: Array, weights: types.Array) -> _Design:
         standardized = standardize(x, weights, self.options)
-        return _Design(standardized, *_decompose(standardized, x, self.options))
+        decompose_each = chunked(_decompose, chunk_size(x.size, on_cpu_at_most=1))
+        return _Design(standardized, *decompose_each(*constant((standardized, x, self.options))))
 
     def fit(self, design: _Design, rows: Rows) -> Solution:
         return _fit(design, *rows[:3], self.options)

@@ -13,7 +13,7 @@ from jaxmetrics.estimators.linearization import Lacks, Linearization, renormaliz
 from jaxmetrics.estimators.parameters import at_bounds, shaped_like
 from jaxmetrics.estimators.solution import Solution, invalidate, status_of
 from jaxmetrics.runtime.arguments import absolute, namespace, nonzero_or_one
-from jaxmetrics.runtime.batching import CORES, chunk_size
+from jaxmetrics.runtime.batching import CORES, chunk_size, chunked
 from jaxmetrics.runtime.control_flow import choose, compiled_off_host
 from jaxmetrics.runtime.types import Array, PyTree, setting
 from jaxmetrics.solvers import newton
@@ -83,8 +83,8 @@ class Smooth(Estimator):
     def suits_host(self, data: Data) -> bool:
         return data.fits <= CORES or data.size >= _HEAVY_FIT
 
-    def chunk(self, data: Data) -> int:
-        p = sum(leaf.size for leaf in jax.tree.leaves(self.start)) or data.size // data.y.shape[-1]
+    def chunk(self, data: Data | Rows) -> int:
+        p = sum(leaf.size for leaf in jax.tree.leaves(self.start)) or data.x.X.shape[1]
         return chunk_size(data.y.shape[-1] * (1 + p), lapack_work=16 * p**3)
 
     def tolerance(self, like: Array) -> Array | float:
@@ -129,7 +129,7 @@ class Smooth(Estimator):
     @compiled_off_host
     def fit(self, design: PyTree, rows: Rows) -> Solution:
         xp, fixed = namespace(rows.y), constant((self, design, rows))
-        minimum = fixed[0].search(*fixed[1:])
+        minimum = chunked(type(self).search, self.chunk(rows))(*fixed)
         theta, loss = minimum[:2]
         if xp is jnp:
             minimum = found(minimum)

@@ -9,7 +9,9 @@ from jaxmetrics.losses import penalty as penalty_value
 from jaxmetrics.runtime.arguments import namespace
 from jaxmetrics.runtime.arrays import lax, updated, xp
 from jaxmetrics.runtime.backend import dispatched
+from jaxmetrics.runtime.batching import chunk_size, chunked
 from jaxmetrics.runtime.control_flow import DONE, choose, run_stages
+from jaxmetrics.solvers.implicit import constant
 from jaxmetrics.solvers.penalized.active_set import polish
 from jaxmetrics.solvers.penalized.problem import Check, Problem, tolerance
 from jaxmetrics.solvers.penalized.proximal import Iterate, accelerate
@@ -162,6 +164,9 @@ def solve_path(problem: Problem, lam: Any, *, all_penalized: bool) -> tuple[Any,
     zero, stage = np.int32(0), np.int32(_NEWTON * _is_small(problem))
     path = _Path(coefs, own.zeros(lams.shape, np.int32), checks, zero, now, stage, zero, zero)
     stages = [(step, size) for size in working_set_sizes(problem) for step in (_descend, _polish_block)]
-    path, rank = run_stages(stages, (problem, lams), path), own.argsort(order)
+    search = chunked(
+        lambda *inputs: run_stages(stages, *inputs), chunk_size(problem.gram[0].size, on_cpu_at_most=1)
+    )
+    path, rank = search(*constant(((problem, lams), path))), own.argsort(order)
     coefs, steps, checks = (own.asarray(part).reshape(-1, *part.shape[2:])[rank] for part in path[:3])
     return coefs, steps, Check(*checks.T)

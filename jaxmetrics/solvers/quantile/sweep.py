@@ -11,7 +11,7 @@ from jax import Array
 from jaxmetrics.runtime.arguments import namespace
 from jaxmetrics.runtime.arrays import updated, xp
 from jaxmetrics.runtime.backend import dispatch
-from jaxmetrics.runtime.batching import batch_map, chunk_size, workers
+from jaxmetrics.runtime.batching import batch_map, chunk_size, chunked, workers
 from jaxmetrics.runtime.control_flow import DONE, choose, compiled_off_host, run_stages
 from jaxmetrics.runtime.devices import current_mesh
 from jaxmetrics.runtime.execution import in_transformation, on_cpu
@@ -154,7 +154,10 @@ def solve_quantiles(rows: OrthonormalRows, start: Start, taus: Array, thorough: 
     ranks = own.where(ascending[:, :1] + ascending[:, -1:] < 1, ranks[:, ::-1], ranks)
     spare = -length % _RUN_STEP if own is np and on_cpu() else 0  # so that any count shares one compilation
     padded = own.hstack([ascending.ravel()[ranks], np.full((runs, spare), np.nan, taus.dtype)])
+    sweeps = chunked(
+        lambda *inputs: batch_map(_SWEEPS[thorough], *inputs, chunk=together), max(together // runs, 1)
+    )
     with dispatch(("sweep", rows.Q.shape), search_seconds(rows.Q.shape, count), COMPILATION):
-        certificates = batch_map(_SWEEPS[thorough], padded, rows, start, chunk=together)
+        certificates = sweeps(*constant((padded, rows, start)))
     places = ranks.ravel()[own.argsort(order)]  # reversing a run twice restores it
     return jax.tree.map(lambda leaf: leaf[places // length, places % length], certificates)
