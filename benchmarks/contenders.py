@@ -3,10 +3,13 @@
 import subprocess
 import sys
 import warnings
+from functools import partial
 
 import numpy as np
 
 from benchmarks.datasets import peak
+
+_NEWTON = {"solver": "newton-cholesky", "fit_intercept": False, "tol": 1e-8}
 
 
 def _coef(solution):
@@ -19,6 +22,36 @@ def quantreg(X, y, tau):
     from jaxmetrics import core
 
     return lambda: _coef(core.quantreg(X, y, tau))
+
+
+def _smooth(name, X, y):
+    from jaxmetrics import core
+
+    return lambda: _coef(getattr(core, name)(X, y))
+
+
+poisson, logit, huber = (partial(_smooth, name) for name in ("poisson", "logit", "huber"))
+
+
+def own_poisson(X, y):
+    import jax.numpy as jnp
+
+    from jaxmetrics import minimize
+
+    formula, frame = formula_and_frame(X, y)
+    return lambda: minimize(formula, frame, lambda fitted, y: jnp.exp(fitted) - y * fitted).coef.to_numpy()
+
+
+def sklearn_poisson(X, y):
+    from sklearn.linear_model import PoissonRegressor
+
+    return lambda: PoissonRegressor(alpha=0, **_NEWTON).fit(X, y).coef_
+
+
+def sklearn_logit(X, y):
+    from sklearn.linear_model import LogisticRegression
+
+    return lambda: LogisticRegression(C=1e300, **_NEWTON).fit(X, y).coef_[0]
 
 
 def quantreg_bootstrap(X, y, tau, draws):

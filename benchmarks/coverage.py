@@ -110,6 +110,17 @@ def curve(model, data, errors, draws=False, **options):
     return holds((fit.bootstrap(DRAWS) if draws else fit).conf_int().loc["b"], 0.5)
 
 
+def counts(data, errors, **options):
+    """With more than Poisson's variance."""
+    y = stats.poisson.ppf(stats.norm.cdf(data.q), np.exp(data.x / 2 + data.u / 2))
+    return holds(jm.poisson("y ~ x", data.assign(y=y), **options).conf_int().loc["x"], 0.5)
+
+
+def events(data, errors, **options):
+    happened = stats.logistic.ppf(stats.norm.cdf(data.u)) < data.x - 2
+    return holds(jm.logit("y ~ x", data.assign(y=happened), **options).conf_int().loc["x"], 1)
+
+
 def threshold(data, errors, **options):
     data = data.assign(y=data.y + (1 + SPREAD.get(errors, 0)) * 0.2 * data.x * (data.q > 0.3))
     fit = jm.nls("y ~ a + b * x + d * x * (q > c)", data, dict.fromkeys("abcd", 0), **options)
@@ -159,6 +170,12 @@ STUDIES = [
     ("FGLS, a variance for every 5 rows, iid, for contrast", IID, partial(small_groups, 5, vcov="iid")),
     ("NLS, iid", IID, partial(curve, jm.nls)),
     ("NLS, HC1", HETERO, partial(curve, jm.nls, vcov="HC1")),
+    ("Poisson, overdispersed", IID, counts),
+    ("Poisson, cluster", CLUSTERED, partial(counts, cluster="g")),
+    ("logit", IID, events),
+    ("Huber", HETERO, partial(wald, jm.huber)),
+    ("Huber, cluster", CLUSTERED, partial(wald, jm.huber, cluster="g")),
+    ("expectile 0.9", IID, partial(wald, jm.expectile, tau=0.9)),
     ("threshold", IID, threshold),
     ("threshold, HC1", HETERO, partial(threshold, vcov="HC1")),
     *(("test of no threshold, not rejected", errors, partial(no_threshold, 0)) for errors in (IID, HETERO)),

@@ -12,6 +12,13 @@ def linear(rng, n, p, **extra):
     return {"X": X, "y": y, **{name: np.asarray(value, float) for name, value in extra.items()}}
 
 
+def events(rng, n, p, counts=False):
+    """Or counts, on the columns of `linear`."""
+    X = linear(rng, n, p)["X"]
+    index = X @ rng.normal(size=p) / 4
+    return {"X": X, "y": 1.0 * (rng.poisson(np.exp(index)) if counts else rng.logistic(size=n) < index)}
+
+
 def clustered(rng, n, p, clusters):
     data = linear(rng, n, p, group=rng.integers(clusters, size=n))
     return data | {"y": data["y"] + rng.normal(size=clusters)[data["group"].astype(int)]}

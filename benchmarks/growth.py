@@ -6,6 +6,7 @@ import numpy as np
 
 from benchmarks import contenders, datasets
 from benchmarks.measure import best_time, in_own_process, peak_megabytes, print_cells
+from jaxmetrics import use_backend
 
 
 def _quantiles(rng, n=50_000, p=10, batch=19):
@@ -39,6 +40,7 @@ JOBS = {
 
 
 def _measure(name, changes):
+    use_backend("jax")  # where a loop of calls ends up
     data = JOBS[name](np.random.default_rng(5), **changes)
     seconds = best_time(getattr(contenders, name)(**data), 2)[2]
     return seconds, peak_megabytes(), sum(array.nbytes for array in data.values()) / 2**20

@@ -13,6 +13,7 @@ import numpy as np
 from benchmarks import datasets
 from benchmarks.calls import Calls
 from benchmarks.measure import best_time, print_cells
+from jaxmetrics import use_backend
 
 SIZES = [(730, 7), (83_000, 27)]
 _SECONDS = 0.2
@@ -38,6 +39,7 @@ def main():
     parser.add_argument("--seed", type=int, default=2027)
     args = parser.parse_args()
     warnings.simplefilter("ignore")
+    use_backend("jax")  # where a loop of calls ends up
     sized = [Calls(**datasets.untidy(np.random.default_rng(args.seed), *shape)) for shape in SIZES]
     headings = [heading for n, p in SIZES for heading in (f"ms, {n:,} x {p}", "ratio", "over parts")]
     print_cells(["call", "interface", *headings], heading=True)

@@ -1,5 +1,5 @@
 # Usage: Rscript peers.R PEER FOLDER REPEATS SECONDS
-# Reads FOLDER/*.f64 (rows, columns, then values by column) and writes the best time, then the answer.
+# Reads FOLDER/*.f64 (rows, columns, then values by column) and writes the best time, the first, then the answer.
 args <- commandArgs(trailingOnly = TRUE)
 for (path in list.files(args[2], "[.]f64$", full.names = TRUE)) {
   raw <- readBin(path, "double", file.size(path) / 8)
@@ -39,6 +39,7 @@ peers <- list(
                                 tau, rq.fit.fnb(X, y, tau)$coefficients)
     apply(draws_by_row, 2, sd)
   }),
+  rlm = list("MASS", function() coef(rlm(X, y))),
   xy = list("quantreg", function() bootstrap_se("xy")),
   glmnet_tight = list("glmnet", function() lasso_path(1e-12)),
   glmnet_default = list("glmnet", function() lasso_path(1e-7)),

@@ -148,6 +148,28 @@ ROWS = {
         ]
         for peer in ("default", "same_size")
     },
+    **{
+        ours.replace("_", "-"): Row(
+            f"{title}, n=1,000,000, p=10",
+            partial(make, n=10**6, p=10),
+            ours,
+            peer,
+            checks.within_peers_tolerance,
+            target=target,
+        )
+        for title, make, ours, peer, target in [
+            ("Poisson", partial(datasets.events, counts=True), "poisson", "sklearn_poisson", 3),
+            (
+                "a user's Poisson loss from a formula",
+                partial(datasets.events, counts=True),
+                "own_poisson",
+                "sklearn_poisson",
+                None,
+            ),
+            ("logit", datasets.events, "logit", "sklearn_logit", 3),
+            ("Huber", datasets.linear, "huber", "R:rlm", 8),
+        ]
+    },
     "prais": Row(
         "Prais-Winsten, n=100,000, p=20",
         *(

@@ -7,11 +7,12 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxmetrics.estimators.fitting import conclude, fit_batch
+from jaxmetrics.estimators.functions.inputs import checked_data, refuse_invalid_start, trace_on
+from jaxmetrics.estimators.functions.program import Traced
 from jaxmetrics.estimators.functions.tracing import trace_function
-from jaxmetrics.estimators.nls import checked_data, refuse_invalid_start, trace_on
 from jaxmetrics.estimators.parameters import checked_bounds, checked_start, split_start
 from jaxmetrics.estimators.smooth.index import Regressors
-from jaxmetrics.estimators.smooth.own import AnyLoss, LossOfIndex, Traced, through_index
+from jaxmetrics.estimators.smooth.own import AnyLoss, LossOfIndex, through_index
 from jaxmetrics.estimators.solution import Solution
 from jaxmetrics.estimators.stopping import Stopping
 from jaxmetrics.inference.request import Clusters, requested

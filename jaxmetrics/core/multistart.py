@@ -7,8 +7,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmetrics.estimators.fitting import conclude, fit_batch
+from jaxmetrics.estimators.functions.inputs import checked_data, refuse_invalid_start
 from jaxmetrics.estimators.multistart import Multistart, MultistartSolution
-from jaxmetrics.estimators.nls import checked_data, refuse_invalid_start, trace_model
+from jaxmetrics.estimators.nls import trace_model
 from jaxmetrics.estimators.parameters import checked_starts, split_start, spread
 from jaxmetrics.estimators.stopping import Stopping
 from jaxmetrics.inference.request import Clusters, requested

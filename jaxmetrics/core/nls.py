@@ -8,7 +8,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmetrics.estimators.fitting import conclude, fit_batch
-from jaxmetrics.estimators.nls import Nls, fit_share, refuse_invalid_start, trace_model
+from jaxmetrics.estimators.functions.inputs import refuse_invalid_start
+from jaxmetrics.estimators.nls import Nls, fit_share, trace_model
 from jaxmetrics.estimators.shards import shards_of
 from jaxmetrics.estimators.solution import Solution
 from jaxmetrics.estimators.stopping import Stopping

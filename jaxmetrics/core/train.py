@@ -12,9 +12,9 @@ from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
 from jaxmetrics.estimators.fitting import conclude
+from jaxmetrics.estimators.functions.inputs import checked_data, trace_on
 from jaxmetrics.estimators.functions.program import Program
 from jaxmetrics.estimators.functions.tracing import trace_mean
-from jaxmetrics.estimators.nls import checked_data, trace_on
 from jaxmetrics.estimators.parameters import checked_starts, split_start, spread
 from jaxmetrics.estimators.solution import Solution
 from jaxmetrics.estimators.stopping import Stopping

@@ -1,6 +1,5 @@
 """Nonlinear least squares."""
 
-import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,8 +10,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxmetrics.estimators.contract import Estimator, Rows
-from jaxmetrics.estimators.data import Data, screen
-from jaxmetrics.estimators.functions.program import Program, values_and_jacobian
+from jaxmetrics.estimators.data import Data
+from jaxmetrics.estimators.functions.inputs import checked_data, trace_on
+from jaxmetrics.estimators.functions.program import Program, Traced, values_and_jacobian
 from jaxmetrics.estimators.functions.tracing import trace_mean
 from jaxmetrics.estimators.linearization import Linearization
 from jaxmetrics.estimators.ols import linearized
@@ -29,7 +29,7 @@ from jaxmetrics.estimators.solution import Solution, invalidate, status_of
 from jaxmetrics.estimators.stopping import Stopping
 from jaxmetrics.losses import sum_of_squares
 from jaxmetrics.runtime import types
-from jaxmetrics.runtime.arguments import namespace, nonzero_or_one, real_array, reject, shaped
+from jaxmetrics.runtime.arguments import namespace, nonzero_or_one
 from jaxmetrics.runtime.arrays import xp
 from jaxmetrics.runtime.backend import (
     dispatched,
@@ -39,7 +39,6 @@ from jaxmetrics.runtime.batching import chunk_size, chunked
 from jaxmetrics.runtime.control_flow import choose, compiled_off_host
 from jaxmetrics.runtime.execution import on_cpu
 from jaxmetrics.runtime.faults import InputError
-from jaxmetrics.runtime.precision import working_dtype
 from jaxmetrics.runtime.types import PyTree
 from jaxmetrics.solvers import gauss_newton
 from jaxmetrics.solvers.implicit import constant, found, implicit_root, solve_scaled
@@ -50,9 +49,6 @@ from jaxmetrics.solvers.status import Status
 MAX_STEPS = 10_000
 _BLOCK_ROWS, _LEAST_BLOCKS = 4096, 32
 _FEW_PARAMETERS = 8
-_INDEXING_ERRORS = (TypeError, IndexError, ValueError)
-
-Traced = tuple[Program, list[Any]]
 
 
 class TracedMean(NamedTuple):
@@ -62,7 +58,7 @@ class TracedMean(NamedTuple):
     bounds: tuple[Any, Any] | None
     max_steps: Any
     tol: Any
-    block: tuple[Program, list[Any]] | None
+    block: Traced | None
     """The mean on `_BLOCK_ROWS` rows, if it is to be evaluated that way."""
     shards: Shards | None = None
     """If the data is one device's share of the rows."""
@@ -221,36 +217,6 @@ class Nls(Estimator):
         return chunk_size(n * (1 + p), lapack_work=2 * p**3)
 
 
-def _is_number_list(node: Any) -> bool:
-    return isinstance(node, list) and bool(node) and all(np.isscalar(item) for item in node)
-
-
-def trace_on(trace_with: Callable[[PyTree], Traced], data: Data) -> tuple[Data, Program, list[Any]]:
-    """Trace with whole numbers in `x` as floats, which cannot overflow, unless they serve as indices."""
-    leaves, structure = jax.tree.flatten(data.x)
-    whole = [k for k, leaf in enumerate(leaves) if jnp.issubdtype(leaf.dtype, jnp.integer)]
-
-    def trace(indices: list[int]) -> tuple[Data, Program, list[Any]]:
-        cast = [a if k in indices or a.dtype == bool else a.astype(data.dtype) for k, a in enumerate(leaves)]
-        x = jax.tree.unflatten(structure, cast)
-        return data._replace(x=x), *trace_with(x)
-
-    with contextlib.suppress(*_INDEXING_ERRORS):
-        return trace([])
-    traced, indices = trace(whole), whole
-    for k in whole:
-        with contextlib.suppress(*_INDEXING_ERRORS):
-            fewer = [index for index in indices if index != k]
-            traced, indices = trace(fewer), fewer
-    return traced
-
-
-def checked_data(x: Any, y: Any, weights: Any) -> Data:
-    y = shaped("y", y, ("n",), ("B", "n"))
-    x = jax.tree.map(lambda leaf: real_array("x", leaf), x, is_leaf=_is_number_list)
-    return screen("x", x, y, weights, working_dtype(y, *jax.tree.leaves(x)), infinite_x=True)
-
-
 def trace_model(
     mean: Any, start: Any, x: Any, y: Any, weights: Any, bounds: Any, stopping: Stopping, row_wise: bool
 ) -> tuple[Data, TracedMean, Any]:
@@ -277,12 +243,3 @@ def fit_share(shards: Shards, data: Any, shared: tuple[TracedMean, Any]) -> Solu
     (x, y, weights), (model, one_row) = data, shared
     x = jax.tree.map(lambda leaf, like: leaf.astype(like.dtype), x, one_row)
     return _fit(Rows(x, y, weights), model._replace(shards=shards))
-
-
-def refuse_invalid_start(solution: Solution, x: PyTree, what: str = "mean or its Jacobian") -> None:
-    def message() -> str:
-        has_infinity = any(np.isinf(leaf).any() for leaf in jax.tree.leaves(x))
-        other_way = ", or leave out the rows where x is infinite" if has_infinity else ""
-        return f"{what} is NaN or infinite at start; choose a start at which both are finite{other_way}"
-
-    reject((namespace().asarray(solution.status) == int(Status.INVALID_START)).all(), message)

@@ -1,6 +1,6 @@
 """The one dispatcher: a search runs in NumPy until compiling it would pay, and in JAX from then on.
 
-The costs are estimates from the shapes, not times, so a script makes the same choices on every run.
+The costs are estimates from the shapes, not times, so the choice does not depend on the machine's load.
 """
 
 import collections

@@ -11,11 +11,11 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from jaxmetrics.models.samples import stream
 from pyarrow import dataset
 from support import close, same_fit
 
 import jaxmetrics as jm
+from jaxmetrics.data import stream
 from jaxmetrics.models.quantile import stream as quantile_stream
 
 N = 120

@@ -7,11 +7,11 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from jaxmetrics.models.samples import stream
 from pyarrow import dataset
 from support import check_loss, close, highs_loss, same_fit
 
 import jaxmetrics as jm
+from jaxmetrics.data import stream
 from jaxmetrics.models.quantile import stream as quantile_stream
 
 FORMULA = "y ~ x + log(size) + kind"

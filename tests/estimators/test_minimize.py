@@ -25,6 +25,7 @@ def test_closed_forms_equal_the_derivatives_of_the_loss(estimator, rng, x64):
     )
 
 
+@pytest.mark.filterwarnings("ignore:'C' was deprecated")
 @pytest.mark.parametrize("n", [200, 70_000])
 def test_the_public_losses_are_least_at_the_fits_which_equal_scikit_learn(n, rng):
     X, y = regression(rng, n)

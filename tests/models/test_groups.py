@@ -90,7 +90,7 @@ def test_no_batched_factorisation_is_large_enough_to_hang_jaxlib(rng, monkeypatc
     programs, original = [], batching._map_chunks
 
     def watched(*arguments):
-        programs.append(original.lower(*arguments).as_text())
+        programs.append(jax.jit(batching._in_chunks, static_argnums=(0, 3)).lower(*arguments).as_text())
         return original(*arguments)
 
     monkeypatch.setattr(batching, "_map_chunks", watched)

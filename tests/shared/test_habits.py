@@ -150,10 +150,12 @@ def test_the_memory_that_counts_is_what_the_process_may_use(tmp_path, monkeypatc
         jm.ols("y ~ C(id)", {"y": np.zeros(10**5), "id": np.arange(10**5) % 1000})
 
 
+@pytest.mark.jax_only
 def test_a_forked_worker_raises_where_it_would_hang():
     script = """
 import multiprocessing, jaxmetrics as jm
 data = {"y": [1.0, 3, 2, 5, 4, 7], "x": [0.0, 1, 2, 3, 4, 5], "g": [0, 0, 0, 1, 1, 1]}
+jm.use_backend("jax")
 def attempt(call):
     try:
         return type(eval(call)).__name__

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -91,6 +91,16 @@ class Program:
             lambda theta: self(constants, unravel(theta), x).astype(theta.dtype), theta, moves
         )
         return values, (rows * (1 / moves)[:, None]).T
+
+
+class Traced(NamedTuple):
+    """A program with the arrays that it closed over."""
+
+    program: Program
+    constants: list[Any]
+
+    def __call__(self, params: Any, x: Any) -> Array:
+        return self.program(self.constants, params, x)
 
 
 @jitted

@@ -13,7 +13,7 @@ from jax import Array
 from jax.extend.core import Jaxpr, jaxpr_as_fun
 
 from jaxmetrics.estimators.functions.jaxprs import equations, is_key
-from jaxmetrics.estimators.functions.program import Program
+from jaxmetrics.estimators.functions.program import Program, Traced
 from jaxmetrics.estimators.functions.stale_arrays import has_stale_array
 from jaxmetrics.runtime.execution import refuse_if_forked
 from jaxmetrics.runtime.faults import InputError
@@ -33,7 +33,7 @@ def trace_mean(
     params: Any,
     x: Any,
     y_shape: tuple[int, ...],
-) -> tuple[Program, list[Any]]:
+) -> Traced:
     """The program of `mean` and the arrays that it closes over.
 
     Keying compiled code on the function itself would miss a change in a global that it reads, and would
@@ -66,7 +66,7 @@ class _Keyed:
 
 
 @functools.lru_cache(maxsize=256)
-def _traced_formula(keyed: _Keyed) -> tuple[Program, list[Any]]:
+def _traced_formula(keyed: _Keyed) -> Traced:
     """A formula that calls none of the user's functions cannot change, so it is traced once."""
     traced = keyed.trace()
     vars(keyed).update(trace=None)  # the cache must not keep the data alive
@@ -142,9 +142,7 @@ def _without_constants(traced: Any) -> Jaxpr:
     return traced.jaxpr.replace(constvars=[], invars=[*traced.jaxpr.constvars, *traced.jaxpr.invars])
 
 
-def trace_function(
-    name: str, function: Callable[[Any, Any], Array], params: Any, x: Any
-) -> tuple[Program, list[Any]]:
+def trace_function(name: str, function: Callable[[Any, Any], Array], params: Any, x: Any) -> Traced:
     refuse_if_forked()
     try:
         traced = _as_the_caller_means(name, function, params, x)
@@ -154,4 +152,6 @@ def trace_function(
         ) from error
     if any(is_key(one) and not isinstance(one, jax.core.Tracer) for one in traced.consts):
         traced = _with_plain_keys(traced, params, x)
-    return Program(_without_constants(traced), _has_no_infinity((x, traced.consts))), list(traced.consts)
+    return Traced(
+        Program(_without_constants(traced), _has_no_infinity((x, traced.consts))), list(traced.consts)
+    )

@@ -1,13 +1,11 @@
 """A user's own loss: of all the parameters, of an index, or of one row's fitted value."""
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxmetrics.estimators.contract import Rows
-from jaxmetrics.estimators.functions.program import Program
+from jaxmetrics.estimators.functions.program import Program, Traced
 from jaxmetrics.estimators.functions.row_wise import gathers_rows
 from jaxmetrics.estimators.linearization import Linearization
 from jaxmetrics.estimators.parameters import flattened, shaped_like
@@ -21,14 +19,6 @@ from jaxmetrics.solvers import newton
 from jaxmetrics.solvers.medians import weighted_median
 
 _PIECES = 2**10, 2**16
-
-
-class Traced(NamedTuple):
-    program: Program
-    constants: list[Array]
-
-    def __call__(self, params: PyTree, data: PyTree) -> Array:
-        return self.program(self.constants, params, data)
 
 
 class AnyLoss(Smooth):

@@ -20,7 +20,7 @@ from jaxmetrics.data.vcov import VcovOptions
 from jaxmetrics.estimators.functions.tracing import trace_function
 from jaxmetrics.estimators.smooth.base import Smooth
 from jaxmetrics.estimators.smooth.index import Derivatives, IndexLoss
-from jaxmetrics.estimators.smooth.own import AnyLoss, LossOfFitted, Traced, row_derivatives
+from jaxmetrics.estimators.smooth.own import AnyLoss, LossOfFitted, row_derivatives
 from jaxmetrics.models.fits.mean import Mean
 from jaxmetrics.models.methods.fitting import fit_model
 from jaxmetrics.models.methods.grouped import Grouped
@@ -120,9 +120,7 @@ class OwnNonlinear(_Own):
         traced = trace_function(
             "loss", losses, parameters.start, (np.full(shape, np.inf), np.zeros(shape[0]))
         )
-        return AnyLoss(
-            Traced(*traced), start=parameters.start, **self.own.options(parameters.names, parameters.terms)
-        )
+        return AnyLoss(traced, start=parameters.start, **self.own.options(parameters.names, parameters.terms))
 
     def estimator_for(self, mean: Mean, inputs: Inputs) -> Smooth:
         return self._estimator(inputs.x.shape)

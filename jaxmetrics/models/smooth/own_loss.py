@@ -13,9 +13,9 @@ import numpy as np
 
 from jaxmetrics.data.types import Column, Keywords
 from jaxmetrics.estimators.functions.jaxprs import shape_of
+from jaxmetrics.estimators.functions.program import Traced
 from jaxmetrics.estimators.functions.row_wise import sums_over_rows
 from jaxmetrics.estimators.functions.tracing import trace_function
-from jaxmetrics.estimators.smooth.own import Traced
 from jaxmetrics.estimators.stopping import Stopping
 from jaxmetrics.models.nonlinear.parameters import Bounds, limits_by_name
 from jaxmetrics.runtime.arguments import checked, shaped
@@ -127,9 +127,7 @@ class OwnLoss:
 
     def _traced(self, name: str, function: Callable[[Index, jax.Array], jax.Array]) -> Traced:
         def trace(*shape: int) -> Traced:
-            return Traced(
-                *trace_function(name, function, (np.zeros(shape), self.first_extra), np.zeros(shape))
-            )
+            return trace_function(name, function, (np.zeros(shape), self.first_extra), np.zeros(shape))
 
         with own_settings():
             one = trace()
