@@ -51,6 +51,7 @@ def sklearn_poisson(X, y):
 def sklearn_logit(X, y):
     from sklearn.linear_model import LogisticRegression
 
+    warnings.filterwarnings("ignore", "'C' was deprecated")
     return lambda: LogisticRegression(C=1e300, **_NEWTON).fit(X, y).coef_[0]
 
 

@@ -1,6 +1,6 @@
 """The one dispatcher: a search runs in NumPy until compiling it would pay, and in JAX from then on.
 
-The costs are estimates from the shapes, not times, so the choice does not depend on the machine's load.
+The costs are estimates from shapes and steps, not times, so the choice does not depend on the machine's load.
 """
 
 import collections
@@ -25,7 +25,7 @@ _MOST_PROGRAMS = 64
 _MOST_JOBS = 4096
 
 _forced: Backend = "auto"
-_spent: collections.Counter[Hashable] = collections.Counter()
+_spent: dict[Hashable, float] = collections.defaultdict(float)
 _IN_NUMPY: ContextVar[bool | None] = ContextVar("in_numpy", default=None)
 
 in_numpy = _IN_NUMPY.get
@@ -52,6 +52,13 @@ def use_backend(name: Backend) -> contextlib.ExitStack:
     return undo
 
 
+def charge(job: Hashable, seconds: float) -> None:
+    """Also for work that its shapes did not foretell."""
+    if len(_spent) > _MOST_JOBS:
+        _spent.clear()
+    _spent[job] += seconds
+
+
 def prefers_numpy(job: Hashable, seconds: float, compilation: float) -> bool:
     """Whether NumPy's extra `seconds`, with those that the same `job` has cost so far, beat compiling it."""
     if not on_host() or current_mesh() is not None or seconds == np.inf:
@@ -60,10 +67,8 @@ def prefers_numpy(job: Hashable, seconds: float, compilation: float) -> bool:
         return decided
     if _forced != "auto":
         return _forced == "numpy"
-    if len(_spent) > _MOST_JOBS:
-        _spent.clear()
-    _spent[job] += round(1e6 * seconds)
-    return _spent[job] < 1e6 * compilation
+    charge(job, seconds)
+    return _spent[job] < compilation
 
 
 @contextlib.contextmanager

@@ -43,7 +43,7 @@ def solve_elastic_net(
 
 def path_seconds(shape: tuple[int, ...], penalties: int) -> float:
     """What NumPy takes beyond the compiled search."""
-    return (penalties + 3) * (3e-4 + 4e-7 * shape[1])
+    return (penalties + 3) * (1.5e-4 + 3e-5 * shape[1] ** 0.5)
 
 
 class ElasticNet(Estimator):

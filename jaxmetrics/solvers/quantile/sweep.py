@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxmetrics.runtime.arguments import namespace
 from jaxmetrics.runtime.arrays import updated, xp
-from jaxmetrics.runtime.backend import dispatch
+from jaxmetrics.runtime.backend import charge, dispatch, in_numpy
 from jaxmetrics.runtime.batching import batch_map, chunk_size, chunked, workers
 from jaxmetrics.runtime.control_flow import DONE, choose, compiled_off_host, run_stages
 from jaxmetrics.runtime.devices import current_mesh
@@ -28,6 +28,7 @@ from jaxmetrics.solvers.quantile.simplex import simplex
 
 _SHORTEST_RUN, _RUN_STEP = 4, 64
 _WEAKER = 1e-3
+_PIVOT_SECONDS = 1.5e-4
 COMPILATION = 2.5
 
 
@@ -157,7 +158,10 @@ def solve_quantiles(rows: OrthonormalRows, start: Start, taus: Array, thorough: 
     sweeps = chunked(
         lambda *inputs: batch_map(_SWEEPS[thorough], *inputs, chunk=together), max(together // runs, 1)
     )
-    with dispatch(("sweep", rows.Q.shape), search_seconds(rows.Q.shape, count), COMPILATION):
+    job, seconds = ("sweep", rows.Q.shape), search_seconds(rows.Q.shape, count)
+    with dispatch(job, seconds, COMPILATION):
         certificates = sweeps(*constant((padded, rows, start)))
+        if in_numpy():  # ties take many more pivots
+            charge(job, max(_PIVOT_SECONDS * certificates.pivots.sum() - seconds, 0))
     places = ranks.ravel()[own.argsort(order)]  # reversing a run twice restores it
     return jax.tree.map(lambda leaf: leaf[places // length, places % length], certificates)
