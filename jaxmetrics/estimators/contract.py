@@ -3,14 +3,12 @@
 import dataclasses
 from typing import ClassVar, NamedTuple, Protocol, dataclass_transform
 
-import jax
-
 from jaxmetrics.estimators.data import Data
 from jaxmetrics.estimators.linearization import Linearization
 from jaxmetrics.estimators.parameters import at_bounds
 from jaxmetrics.estimators.solution import Solution
 from jaxmetrics.runtime.batching import chunk_size
-from jaxmetrics.runtime.types import Array, PyTree
+from jaxmetrics.runtime.types import Array, PyTree, register_options
 
 
 class Rows(NamedTuple):
@@ -50,7 +48,7 @@ class Estimator:
     """Whether `x` is a matrix to which rows of weight zero can be added, so that nearby sizes share code."""
 
     def __init_subclass__(cls) -> None:
-        jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
+        register_options(cls)
 
     def prepare(self, x: PyTree, weights: Array) -> PyTree:
         """The design: work that a batch of outcomes shares."""

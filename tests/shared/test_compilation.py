@@ -12,6 +12,8 @@ from support import every_estimator, regression
 
 import jaxmetrics
 from jaxmetrics import core, inference, losses
+from jaxmetrics.estimators.smooth.logit import Logit
+from jaxmetrics.estimators.smooth.poisson import Poisson
 
 pytestmark = pytest.mark.jax_only
 
@@ -102,3 +104,14 @@ def test_imports_point_to_earlier_layers_and_never_to_jax_internals():
                 assert not node.module.startswith("jax._src"), path
                 if node.module.startswith("jaxmetrics."):
                     assert layers.index(node.module.split(".")[1]) <= own, f"{path} imports {node.module}"
+
+
+def test_two_classes_with_like_fields_cannot_share_compiled_code():
+    class First(jaxmetrics.ErrorStructure):
+        rho: float
+
+    class Second(jaxmetrics.ErrorStructure):
+        rho: float
+
+    assert jax.tree.structure(First(0.5)) != jax.tree.structure(Second(0.5))
+    assert jax.tree.structure(Poisson()) != jax.tree.structure(Logit())

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from jaxmetrics.runtime.arguments import nan_if, reject
 from jaxmetrics.runtime.faults import InputError
+from jaxmetrics.runtime.types import register_options
 
 
 def derived() -> Any:
@@ -32,7 +33,7 @@ class ErrorStructure:
     iterate = False
 
     def __init_subclass__(cls) -> None:
-        jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
+        register_options(cls)
 
     def whiten(self, array: Any) -> Any:
         """`W @ array` for an `(n, k)` array, where `W'W = inv(Omega)`."""
